@@ -1,0 +1,1 @@
+"""What the tests run against: a loopback model provider and real Redis servers."""

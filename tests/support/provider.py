@@ -1,0 +1,161 @@
+"""A model provider on the loopback interface, for the real SDKs to call. Standard library only."""
+
+import contextlib
+import json
+import re
+import select
+import socket
+import threading
+import time
+from collections import deque
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+from . import wire
+from .wire import Reply
+
+__all__ = ["Provider", "Reply"]
+
+GATE_TIMEOUT = 10.0
+ROUTES = {
+    r".*/chat/completions": wire.Chat,
+    r".*/responses": wire.Responses,
+    r".*/embeddings": wire.Embeddings,
+    r".*/messages": wire.Messages,
+    r".*/models/(?P<model>.+):(generateContent|(?P<stream>streamGenerateContent))": wire.Gemini,
+    r"/model/(?P<model>.+)/converse": wire.Converse,
+}
+
+
+class Provider:
+    """Serves the OpenAI (at `url + "/v1"`), Anthropic, Gemini and Bedrock APIs in a `with` block.
+
+    A request gets the next queued reply, or else the standing `reply`.
+    """
+
+    def __init__(self):
+        self.reply = Reply()
+        self.requests = []
+        self._queued = deque()
+        self._streams = set()
+        self._connections = set()
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self._server.shutdown()
+        self._server.server_close()
+        for connection in self._connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    @property
+    def count(self):
+        """How many requests have arrived."""
+        return len(self.requests)
+
+    @property
+    def open_streams(self):
+        """How many streams are neither fully sent nor abandoned. Poll it: it lags a hang-up."""
+        return len(self._streams)
+
+    def queue(self, *replies):
+        """Use these replies for the next requests, in order."""
+        self._queued.extend(replies)
+
+    def _record(self, body):
+        with self._lock:
+            self.requests.append(body)
+            return self.count, self._queued.popleft() if self._queued else self.reply
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 4096
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def handle(self):
+        self.provider = self.server.provider
+        self.provider._connections.add(self.connection)
+        try:
+            with contextlib.suppress(ConnectionError):
+                super().handle()
+        finally:
+            self.provider._connections.discard(self.connection)
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        path = unquote(self.path.partition("?")[0])
+        for pattern, api in ROUTES.items():
+            if match := re.fullmatch(pattern, path):
+                number, reply = self.provider._record(body)
+                return self._answer(api({**body, **match.groupdict()}, number, reply))
+        self.send_error(404)
+
+    def _answer(self, answer):
+        reply = answer.reply
+        time.sleep(reply.delay)
+        self.send_response(reply.status)
+        for name in ("x-request-id", "request-id", "x-amzn-requestid"):
+            self.send_header(name, f"req_{answer.number}")
+        self.send_header("Set-Cookie", f"visitor=cookie-{answer.number}; Path=/")
+        if reply.status != 200:
+            self._send_json(answer.error(reply.status))
+        elif answer.body.get("stream"):
+            self._send_stream(answer)
+        else:
+            self._send_json(answer.plain(), drop=reply.cut == "drop")
+
+    def _send_json(self, value, drop=False):
+        data = json.dumps(value).encode()
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data[: len(data) // 2] if drop else data)
+        self.close_connection |= drop
+
+    def _send_stream(self, answer):
+        cut, gate = answer.reply.cut, answer.reply.gate
+        events = list(answer.events())
+        deltas = [i for i, event in enumerate(events) if isinstance(event, wire.Delta)] or [0]
+        if cut:
+            del events[deltas[(len(deltas) - 1) // 2] + 1 :]
+        if cut == "error":
+            events.append(answer.error_event())
+        self.provider._streams.add(self)
+        try:
+            self.send_header("Content-Type", "text/event-stream")
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            for i, event in enumerate(events):
+                self._send_chunk(answer.encode(event, i).encode())
+                if gate and i == deltas[0]:
+                    self._wait(gate)
+        finally:
+            self.provider._streams.discard(self)
+        if cut == "drop":
+            self.close_connection = True
+        else:
+            self._send_chunk(b"")
+
+    def _send_chunk(self, data):
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def _wait(self, gate):
+        deadline = time.monotonic() + GATE_TIMEOUT
+        while not gate.wait(0.005) and time.monotonic() < deadline:
+            # A client sends nothing during a response, so a readable socket is a closed one.
+            if select.select([self.connection], [], [], 0)[0]:
+                raise ConnectionResetError
