@@ -1,0 +1,146 @@
+"""Results as bytes, and back. Nothing is pickled.
+
+A result is stored as `[tree, paths]`. The tree is plain data in which each other object stands as
+`[name of its kind, its parts]`, and the paths lead to those, innermost first.
+"""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cachedllm import kinds
+from cachedllm.classes import Finder, kind_of
+from cachedllm.origins import is_model, is_users_class, type_caches
+from cachedllm.packing import is_unicode, pack, unpack
+from cachedllm.providers.libraries import HEADER_HOLDERS, is_credential
+
+SIZE_LIMIT = 100_000_000
+
+_ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
+_TEXT = frozenset((str,))
+_NOTABLE = HEADER_HOLDERS | {"$"}  # an export marks objects with "$"
+
+# What has been worked out for the types of libraries, which do not change.
+_dumpers: dict[type, tuple[str, Callable[[Any], Any]]] = {}
+_loaders: dict[str, Callable[[Any], Any]] = {}
+type_caches.extend((_dumpers.clear, _loaders.clear))
+
+
+class UnstorableError(Exception):
+    """Its message completes "the result was not stored, because ..."."""
+
+
+@dataclass
+class Unbuilt:
+    """An object that is left as its parts, where its class is not wanted."""
+
+    name: str
+    parts: Any
+
+
+class Encoder:
+    def __init__(self, finder: Callable[[], Finder] | None) -> None:
+        self._finder = finder
+        self._dumpers: dict[type, tuple[str, Callable[[Any], Any]]] = {}
+        self._paths: list[tuple[Any, ...]] = []
+        self._size = 0
+
+    def encode(self, value: Any) -> bytes:
+        """The size limit holds for all that one encoder is given, such as a stream's chunks."""
+        self._paths = []
+        try:
+            tree = value if type(value) in _ATOMS else self._flatten(value, (0,))
+            data = pack([tree, self._paths])
+        except UnstorableError:
+            raise
+        except RecursionError:
+            raise UnstorableError("it contains itself, or is nested too deeply") from None
+        except Exception as error:
+            raise UnstorableError(f"taking it apart raised {type(error).__name__}") from None
+        self._size += len(data)
+        if self._size > SIZE_LIMIT:
+            raise UnstorableError(f"it is over {SIZE_LIMIT // 1_000_000} MB. Return less of it")
+        return data
+
+    def _flatten(self, value: Any, path: tuple[Any, ...]) -> Any:
+        cls = type(value)
+        if cls is list:
+            if _ATOMS.issuperset(map(type, value)):
+                return value
+            return [
+                item if type(item) in _ATOMS else self._flatten(item, (*path, index))
+                for index, item in enumerate(value)
+            ]
+        if cls is dict and _TEXT.issuperset(map(type, value)) and is_unicode("".join(value)):
+            if not _NOTABLE.isdisjoint(value):
+                value = {n: _scrub(v) if n in HEADER_HOLDERS else v for n, v in value.items()}
+            if "$" not in value:
+                tree = value.copy()
+                for name, item in value.items():
+                    if type(item) not in _ATOMS:
+                        tree[name] = self._flatten(item, (*path, name))
+                return tree
+        if cls is Unbuilt:
+            name, parts = value.name, value.parts
+        else:
+            name, dump = _dumpers.get(cls) or self._dumpers.get(cls) or self._dumper(cls)
+            parts = dump(value)
+        if type(parts) not in _ATOMS:
+            parts = self._flatten(parts, (*path, 1))
+        self._paths.append(path)
+        return [name, parts]
+
+    def _dumper(self, cls: type) -> tuple[str, Callable[[Any], Any]]:
+        if name := kinds.kind_name(cls):
+            dumper = name, kinds.KINDS[name].dump
+        elif self._finder and (kind := kind_of(cls)):
+            dumper = self._finder().name(cls), kind.dump
+        else:
+            raise UnstorableError(
+                f"it holds a {cls.__qualname__}, which cannot be rebuilt. Return plain data, a "
+                f"dataclass or a pydantic model, or call "
+                f"register({cls.__name__}, dump=..., load=...)"
+            )
+        (self._dumpers if is_users_class(cls) else _dumpers)[cls] = dumper
+        return dumper
+
+
+def _scrub(value: Any) -> Any:
+    """A copy of a response's metadata without cookies and credentials."""
+    if isinstance(value, Mapping):
+        return {
+            name: _scrub(item)
+            for name, item in value.items()
+            if not (isinstance(name, str) and is_credential(name))
+        }
+    if is_model(type(value)) and getattr(value, "headers", None):
+        value = copy.copy(value)
+        value.__dict__["headers"] = _scrub(value.headers)
+    return value
+
+
+def decode(data: bytes, finder: Callable[[], Finder] | None, found: dict[str, Any]) -> Any:
+    """Rebuild a result, or with no finder, leave its objects `Unbuilt`. Raises on bad data.
+
+    `found` keeps the user's classes between the chunks of one stream.
+    """
+    root = unpack(data)
+    for path in root[1]:
+        last = path.pop()
+        holder = root
+        for step in path:
+            holder = holder[step]
+        name, parts = holder[last]
+        if finder is None:
+            holder[last] = Unbuilt(name, parts)
+        else:
+            load = _loaders.get(name) or found.get(name) or _loader(name, finder, found)
+            holder[last] = load(parts)
+    return root[0]
+
+
+def _loader(name: str, finder: Callable[[], Finder], found: dict[str, Any]) -> Callable[[Any], Any]:
+    load, lasting = (kinds.KINDS[name].load, True) if name in kinds.KINDS else finder().loader(name)
+    (_loaders if lasting else found)[name] = load
+    return load

@@ -1,0 +1,115 @@
+"""What is stored for one answer, and under which address."""
+
+import re
+import zlib
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from cachedllm.clock import MICROSECONDS
+from cachedllm.packing import digest, pack, unpack
+from cachedllm.scope import Scope
+
+FORMAT = 1
+ENTRIES = "entry:"
+_MAGIC = b"CLM" + bytes([FORMAT])
+_ADDRESS = re.compile(r"entry:\w{16}:\w{16}:[0-9a-f]*:[0-9a-f]{64}")
+_CLOCK_SKEW = 5 * MICROSECONDS  # how far ahead of ours the writer's clock may be
+
+
+class About(NamedTuple):
+    """The part of an entry that a hit does not need."""
+
+    namespace: str
+    function: str
+    scope: list[str | None] | None
+    code: str  # of the function that wrote it, for `cache_clear`
+    marks: dict[str, str]  # a short digest of each named input, for `explain`
+    inputs: dict[str, str] | None  # with `keep_inputs`
+    busted: int  # when the bust that wrote it began, or 0
+
+    @property
+    def owner(self) -> Scope | None:
+        return Scope.of(self.scope) if self.scope else None
+
+
+class Entry(NamedTuple):
+    address: str
+    created: int  # microseconds since 1970
+    ttl: float | None  # the longest that a writer or reader has asked for
+    seconds: float  # that the call took
+    usage: list[Any]  # of `Usage`
+    files: list[Any]  # [name, digest] of each that the call read
+    worthy: bool  # by the default rule
+    awaited: bool  # the function returned an awaitable
+    stream: list[Any] | None  # [is it async, the module of its class, that class's name]
+    values: list[bytes]  # the result; or what a stream returned, then its chunks
+    details: bytes  # `About`, packed
+
+    @property
+    def key(self) -> str:
+        return self.address.rpartition(":")[2]
+
+    @property
+    def about(self) -> About:
+        return About(*unpack(self.details))
+
+    def is_fresh(self, ttl: float | None, now: int) -> bool:
+        return ttl is None or -_CLOCK_SKEW <= now - self.created < round(ttl * MICROSECONDS)
+
+    def is_sound(self) -> bool:
+        """Whether every part has its type, and the address is the owner's. Too slow for a hit."""
+        try:
+            about = self.about
+            owner = about.owner.parts if about.owner else (None, None, None)
+            texts = [
+                about.code,
+                *about.marks,
+                *about.marks.values(),
+                *(about.inputs or {}).values(),
+            ]
+            return (
+                self.address.startswith(owner_prefix(about.namespace, about.function, owner))
+                and _ADDRESS.fullmatch(self.address) is not None
+                and all(type(text) is str for text in (about.namespace, about.function, *texts))
+                and 0 <= self.created < 2e17
+                and (self.ttl is None or 0 < self.ttl <= 1e12)
+                and 0 <= self.seconds < 1e12
+                and about.busted >= 0
+                and all(list(map(type, used)) == [str, int, int, int, int] for used in self.usage)
+                and all(type(name) is str for name, _ in self.files)
+                and (self.stream is None or list(map(type, self.stream)) == [bool, str, str])
+                and {type(value) for value in self.values} == {bytes}
+            )
+        except (ValueError, TypeError, AttributeError):
+            return False
+
+    def to_bytes(self) -> bytes:
+        body = pack(list(self))
+        return b"".join((_MAGIC, zlib.crc32(body).to_bytes(4), body))
+
+
+def parse(address: str, data: Any) -> Entry | None:
+    """None if the data is missing, damaged, of another format or written for another address."""
+    if type(data) is not bytes or not data.startswith(_MAGIC):
+        return None
+    body = memoryview(data)[8:]
+    if zlib.crc32(body) != int.from_bytes(data[4:8]):
+        return None
+    try:
+        entry = Entry._make(unpack(body))
+    except (ValueError, TypeError):
+        return None
+    return entry if entry.address == address else None
+
+
+# An address is `entry:tenant:owner:prompt:key`, each part a digest, so that one scan finds a
+# tenant's entries, one function's within a scope, or those that share a prompt.
+
+
+def tenant_prefix(tenant: str | None) -> str:
+    return f"{ENTRIES}{digest(pack(tenant)).hex()[:16]}:"
+
+
+@lru_cache(4096)
+def owner_prefix(namespace: str, function: str, scope: tuple[str | None, ...]) -> str:
+    return f"{tenant_prefix(scope[0])}{digest(pack((namespace, function, scope))).hex()[:16]}:"

@@ -1,0 +1,133 @@
+"""Types that amount to plain data, for keys and results alike, and `register` to add more."""
+
+import collections
+import datetime as dt
+import decimal
+import fractions
+import importlib
+import pathlib
+import types
+import uuid
+import zoneinfo
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+from cachedllm.errors import ConfigError
+from cachedllm.origins import forget_types, is_users_module, module_of, short_name
+
+T = TypeVar("T")
+
+
+class Kind(NamedTuple):
+    """`load(dump(value))` is the value again."""
+
+    dump: Callable[[Any], Any]
+    load: Callable[[Any], Any]
+
+
+def _parts(cls: Callable[..., Any], *names: str) -> Kind:
+    return Kind(lambda value: [getattr(value, name) for name in names], lambda parts: cls(*parts))
+
+
+def _moment(cls: Any) -> Kind:
+    return Kind(
+        lambda value: [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold],
+        lambda parts: cls.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2]),
+    )
+
+
+def _pairs(mapping: Any) -> list[list[Any]]:
+    return [list(pair) for pair in mapping.items()]
+
+
+def _dump_array(array: Any) -> list[Any]:
+    if array.dtype.hasobject:
+        raise TypeError("an array of objects")
+    descr = importlib.import_module("numpy.lib.format").dtype_to_descr(array.dtype)
+    return [descr, list(array.shape), array.tobytes()]
+
+
+def _load_array(parts: list[Any]) -> Any:
+    numpy = importlib.import_module("numpy")
+    dtype = numpy.lib.format.descr_to_dtype(parts[0])
+    return numpy.frombuffer(parts[2], dtype).reshape(parts[1]).copy()
+
+
+_FACTORIES = [None, list, dict, set, int, float, str]
+
+KINDS: dict[str, Kind] = {
+    "builtins.tuple": Kind(list, tuple),
+    "builtins.dict": Kind(_pairs, dict),
+    "builtins.set": Kind(list, set),
+    "builtins.frozenset": Kind(list, frozenset),
+    "builtins.bytearray": Kind(bytes, lambda data: bytearray(memoryview(data))),
+    "builtins.complex": _parts(complex, "real", "imag"),
+    "builtins.range": _parts(range, "start", "stop", "step"),
+    "builtins.slice": _parts(slice, "start", "stop", "step"),
+    "collections.OrderedDict": Kind(_pairs, collections.OrderedDict),
+    "collections.Counter": Kind(_pairs, lambda pairs: collections.Counter(dict(pairs))),
+    "collections.deque": Kind(lambda d: [list(d), d.maxlen], lambda p: collections.deque(*p)),
+    "collections.defaultdict": Kind(
+        lambda value: [_FACTORIES.index(value.default_factory), _pairs(value)],
+        lambda parts: collections.defaultdict(_FACTORIES[parts[0]], parts[1]),
+    ),
+    "types.SimpleNamespace": Kind(vars, lambda fields: types.SimpleNamespace(**fields)),
+    "datetime.datetime": _moment(dt.datetime),
+    "datetime.time": _moment(dt.time),
+    "datetime.date": _parts(dt.date, "year", "month", "day"),
+    "datetime.timedelta": _parts(dt.timedelta, "days", "seconds", "microseconds"),
+    "datetime.timezone": Kind(lambda zone: list(zone.__getinitargs__()), lambda p: dt.timezone(*p)),
+    "pydantic_core.TzInfo": Kind(lambda zone: zone.utcoffset(None), dt.timezone),
+    "zoneinfo.ZoneInfo": Kind(attrgetter("key"), zoneinfo.ZoneInfo),
+    "decimal.Decimal": Kind(str, decimal.Decimal),
+    "fractions.Fraction": _parts(fractions.Fraction, "numerator", "denominator"),
+    "uuid.UUID": Kind(str, uuid.UUID),
+    "pathlib.PosixPath": Kind(str, pathlib.Path),
+    "pathlib.WindowsPath": Kind(str, pathlib.Path),
+    "pathlib.PurePosixPath": Kind(str, pathlib.PurePosixPath),
+    "pathlib.PureWindowsPath": Kind(str, pathlib.PureWindowsPath),
+    "numpy.ndarray": Kind(_dump_array, _load_array),
+    "numpy.generic": Kind(_dump_array, lambda parts: _load_array(parts)[()]),
+}
+
+KEY_FUNCTIONS: dict[type, Callable[[Any], Any]] = {}
+
+
+def kind_name(cls: type) -> str | None:
+    """The name under which this very type is in `KINDS`. A subclass would not come back whole."""
+    if (name := _registered_name(cls)) in KINDS:
+        return name
+    if is_users_module(cls.__module__):
+        return None
+    scalar = "numpy.generic" in map(short_name, cls.__mro__)
+    name = "numpy.generic" if scalar else short_name(cls)
+    return name if name in KINDS else None
+
+
+def _registered_name(cls: type) -> str:
+    return f"registered {module_of(cls)}.{cls.__qualname__}"
+
+
+def register(
+    cls: type[T],
+    *,
+    key: Callable[[T], Any] | None = None,
+    dump: Callable[[T], Any] | None = None,
+    load: Callable[[Any], T] | None = None,
+) -> None:
+    """Teach the cache a type: `key` for arguments and reads, `dump` and `load` for results.
+
+    >>> register(Index, key=lambda index: index.revision)
+    >>> register(Money, dump=lambda money: money.cents, load=Money)
+    """
+    given = [function for function in (key, dump, load) if function is not None]
+    if not (isinstance(cls, type) and given and all(map(callable, given))):
+        raise ConfigError("register() takes a class, and functions as key=, or dump= and load=.")
+    if (dump is None) != (load is None):
+        raise ConfigError(f"register({cls.__name__}): give dump= and load= together.")
+    if key is not None:
+        KEY_FUNCTIONS[cls] = key
+    if dump is not None and load is not None:
+        KINDS[_registered_name(cls)] = Kind(dump, load)
+    forget_types()
