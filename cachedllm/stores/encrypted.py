@@ -1,0 +1,94 @@
+"""Encryption, around any store."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from blake3 import blake3
+
+from cachedllm.errors import ConfigError
+from cachedllm.packing import utf8
+from cachedllm.stores.protocol import Store, set_many
+
+_NONCE = 12
+
+
+def cipher_class() -> Any:
+    try:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    except ImportError:
+        raise ConfigError(
+            "A secret needs the crypto extra: install cachedllm[crypto], or cryptography."
+        ) from None
+    return AESGCM
+
+
+@lru_cache(8)
+def _keys(secret: str | bytes) -> bytes:
+    """Stretched, since a secret may be a passphrase. The salt is fixed so that hosts agree."""
+    data = utf8(secret) if isinstance(secret, str) else secret
+    return hashlib.scrypt(data, salt=b"cachedllm-secret-v1", n=2**14, r=8, p=1, dklen=64)
+
+
+class Encrypted:
+    """Values under AES-256-GCM, bound to their key, and keys as keyed hashes.
+
+    Each part of a key after the first is hashed with those before it, so a scan by whole parts
+    still works, and equal parts under different tenants do not look alike.
+    """
+
+    def __init__(self, store: Store, secret: str | bytes) -> None:
+        self._store = store
+        self._cipher = cipher_class()(_keys(secret)[:32])
+        self._hash_key = _keys(secret)[32:]
+        self._hide_prefix = lru_cache(4096)(self._hide)
+        from cryptography.exceptions import InvalidTag
+
+        self._invalid = InvalidTag, ValueError, TypeError
+
+    def get(self, key: str) -> bytes | None:
+        hidden = self._hide(key)
+        opened = self._open(hidden, self._store.get(hidden))
+        return opened and opened[len(key) + 1 :]
+
+    def set(self, key: str, value: bytes, ttl: float | None) -> None:
+        self._store.set(*self._seal(key, value), ttl)
+
+    def add(self, key: str, value: bytes, ttl: float | None) -> bool:
+        return self._store.add(*self._seal(key, value), ttl)
+
+    def set_many(self, rows: Iterable[tuple[str, bytes, float | None]]) -> None:
+        set_many(self._store, ((*self._seal(key, value), ttl) for key, value, ttl in rows))
+
+    def delete(self, key: str) -> bool:
+        return self._store.delete(self._hide(key))
+
+    def scan(self, prefix: str) -> Iterator[str]:
+        whole, colon, _ = prefix.rpartition(":")
+        for hidden in self._store.scan(self._hide(whole) + colon):
+            opened = self._open(hidden, self._store.get(hidden))
+            if opened and (key := opened[: opened.index(0)].decode()).startswith(prefix):
+                yield key
+
+    def _hide(self, key: str) -> str:
+        prefix, colon, _ = key.rpartition(":")
+        if not colon:
+            return key  # "entry" or "lease"
+        part = blake3(key.encode(), key=self._hash_key).hexdigest(16)
+        return f"{self._hide_prefix(prefix)}:{part}"
+
+    def _seal(self, key: str, value: bytes) -> tuple[str, bytes]:
+        hidden, nonce = self._hide(key), os.urandom(_NONCE)
+        plain = b"\0".join((key.encode(), value))  # with the key, which `scan` has to give back
+        return hidden, nonce + self._cipher.encrypt(nonce, plain, hidden.encode())
+
+    def _open(self, hidden: str, data: bytes | None) -> bytes | None:
+        if data is None:
+            return None
+        try:
+            plain: bytes = self._cipher.decrypt(data[:_NONCE], data[_NONCE:], hidden.encode())
+        except self._invalid:
+            return None
+        return plain

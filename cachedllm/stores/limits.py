@@ -1,0 +1,42 @@
+"""The size limit and the grace period, as the built-in stores share them."""
+
+import math
+import weakref
+from datetime import timedelta
+
+from cachedllm.errors import ConfigError, warn
+
+FULL = 0.9  # eviction goes down to this share of the limit, so that it is rare
+
+_warned: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+def seconds(duration: object) -> float:
+    """A number or a timedelta in seconds. NaN for anything else, which fails every comparison."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    number = isinstance(duration, int | float) and not isinstance(duration, bool)
+    return float(duration) if number else math.nan  # type: ignore[arg-type]
+
+
+def check_grace(store: object, grace: object) -> float:
+    if not 0 <= seconds(grace) < math.inf:
+        raise ConfigError(
+            f"{type(store).__name__}: give grace in seconds or as a timedelta, from 0."
+        )
+    return seconds(grace)
+
+
+def check_size(store: object, size_limit: object) -> int:
+    if not (isinstance(size_limit, int | float) and 0 < size_limit < math.inf):
+        raise ConfigError(f"{type(store).__name__}: give size_limit as a positive number of bytes.")
+    return int(size_limit)
+
+
+def warn_full(store: object, size_limit: int) -> None:
+    if store not in _warned:
+        _warned.add(store)
+        warn(
+            f"The {type(store).__name__} has reached its size limit of {size_limit:,} bytes, so "
+            "its oldest answers are being dropped. Raise size_limit to keep more."
+        )

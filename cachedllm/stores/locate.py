@@ -1,0 +1,66 @@
+"""From a `store` option to a store that is ready to use."""
+
+import os
+import re
+import weakref
+from functools import cache
+from typing import Any
+
+from cachedllm.errors import ConfigError
+from cachedllm.origins import project_root
+from cachedllm.stores.disk import DiskStore
+from cachedllm.stores.guard import Guard
+from cachedllm.stores.memory import MemoryStore
+from cachedllm.stores.protocol import Store
+from cachedllm.stores.redis import RedisStore
+
+StoreOption = str | os.PathLike[str] | Store
+
+_named: dict[str, Store] = {}
+_guards: weakref.WeakValueDictionary[tuple[int, Any], Guard] = weakref.WeakValueDictionary()
+
+
+def check_store_option(store: Any) -> str | Store:
+    """A store, a URL, or a directory made absolute so that a later `chdir` does not move it."""
+    if not isinstance(store, str | os.PathLike):
+        if isinstance(store, Store) and not isinstance(store, type):
+            return store
+        raise ConfigError(
+            f"store is a {type(store).__name__}. Give a directory, a URL, or an object with the "
+            "methods get, set, add, delete and scan."
+        )
+    name = os.fsdecode(store).strip()
+    if url := re.match(r"([\w+.-]+)://", name):
+        scheme = url[1].lower()
+        if scheme not in ("redis", "rediss", "unix", "memory"):
+            raise ConfigError(
+                f"store is a {scheme}:// URL. Use redis://, rediss://, unix://, memory:// "
+                "or a directory."
+            )
+        name = scheme + name[len(scheme) :]
+        _open(name)  # a bad URL or a missing extra shows now; nothing connects yet
+        return name
+    if not name or "\0" in name:
+        raise ConfigError("store is not a valid directory name. Give one, or leave it out.")
+    return os.path.abspath(os.path.expanduser(name))
+
+
+@cache
+def default_directory() -> str:
+    return str(project_root(os.getcwd()) / ".cachedllm")
+
+
+def guarded(store: str | Store | None, secret: str | bytes | None) -> Guard:
+    """Functions that name the same store share its connections and its guard."""
+    if store is None or isinstance(store, str):
+        store = _open(store or default_directory())
+    name = id(store), secret
+    return _guards.get(name) or _guards.setdefault(name, Guard(store, secret))
+
+
+def _open(name: str) -> Store:
+    if name not in _named:
+        memory, url = name.startswith("memory://"), "://" in name
+        store = MemoryStore() if memory else RedisStore(name) if url else DiskStore(name)
+        _named.setdefault(name, store)
+    return _named[name]

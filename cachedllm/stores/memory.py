@@ -1,0 +1,88 @@
+"""A store in this process's memory."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from datetime import timedelta
+
+from cachedllm.stores.limits import FULL, check_grace, check_size, warn_full
+from cachedllm.stores.protocol import LEASES, WEEK
+
+_NEVER = float("inf")
+
+
+class MemoryStore:
+    """For tests and short-lived processes. Past the limit expired entries go, then the oldest.
+
+    >>> configure(store=MemoryStore())
+    """
+
+    instant = True
+
+    def __init__(self, size_limit: int = 256 * 2**20, grace: float | timedelta = WEEK) -> None:
+        self.size_limit = check_size(self, size_limit)
+        self.grace = check_grace(self, grace)
+        self._rows: dict[str, tuple[bytes, float]] = {}  # oldest first
+        self._size = 0
+        self._lock = threading.RLock()
+        _stores.add(self)
+
+    def get(self, key: str) -> bytes | None:
+        row = self._rows.get(key)
+        return row[0] if row and time.time() < row[1] else None
+
+    def set(self, key: str, value: bytes, ttl: float | None) -> None:
+        with self._lock:
+            self.delete(key)
+            self._rows[key] = value, _NEVER if ttl is None else time.time() + ttl
+            self._size += len(key) + len(value)
+            if self._size > self.size_limit:
+                self._evict()
+
+    def add(self, key: str, value: bytes, ttl: float | None) -> bool:
+        with self._lock:
+            absent = self.get(key) is None
+            if absent:
+                self.set(key, value, ttl)
+            return absent
+
+    def delete(self, key: str) -> bool:
+        with self._lock:
+            present = self.get(key) is not None
+            if row := self._rows.pop(key, None):
+                self._size -= len(key) + len(row[0])
+            return present
+
+    def scan(self, prefix: str) -> Iterator[str]:
+        for key in list(self._rows):
+            if key.startswith(prefix) and self.get(key) is not None:
+                yield key
+
+    def _evict(self) -> None:
+        horizon = time.time() + self.grace
+        entries = [key for key in self._rows if not key.startswith(LEASES)]
+        for key in sorted(entries, key=lambda key: self._rows[key][1] > horizon):
+            if self._size <= self.size_limit * FULL:
+                break
+            if self._rows[key][1] > horizon:
+                warn_full(self, self.size_limit)
+            self.delete(key)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.size_limit, self.grace)  # another process starts with an empty one
+
+
+_stores: weakref.WeakSet[MemoryStore] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for store in _stores:
+        store._lock = threading.RLock()
+        for lease in list(store.scan(LEASES)):  # their holders are in the parent
+            store.delete(lease)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
