@@ -1,0 +1,205 @@
+"""Process-wide defaults: `configure`, over the environment."""
+
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, Literal
+
+from cachedllm.errors import ConfigError, ScopeError
+from cachedllm.scope import UNSET, ScopeOption, as_scope
+from cachedllm.stats import CallInfo
+from cachedllm.stores import DiskStore, RedisStore, Store
+from cachedllm.stores.encrypted import cipher_class
+from cachedllm.stores.limits import seconds
+from cachedllm.stores.locate import StoreOption, check_store_option
+
+DEFAULT_TTL = 300
+
+Mode = Literal["on", "off", "replay"]
+Sent = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    store: str | Store | None = None
+    ttl: float | None = DEFAULT_TTL
+    mode: Mode = "on"
+    secret: str | bytes | None = None
+    scope: Any = UNSET
+    require_scope: bool = False
+    keep_inputs: bool = False
+    on_call: Callable[[CallInfo], object] | None = None
+    stand_in: Store | None = None  # a test's store, in place of whichever a function names
+    recording: bool = False  # its entries never expire, and a bust leaves them alone
+    incomplete: bool = False  # the process that sent this work had a setting that we lack
+
+
+def check_ttl(ttl: object) -> float | None:
+    if ttl is None:
+        return None
+    if not 0 < seconds(ttl) < math.inf:
+        raise ConfigError(
+            "ttl must be a positive, finite number of seconds or a timedelta. "
+            "For no expiry, give None."
+        )
+    return min(seconds(ttl), 1e12)
+
+
+def check_mode(mode: object) -> object:
+    if mode not in ("on", "off", "replay"):
+        raise ConfigError('mode must be "on", "off" or "replay".')
+    return mode
+
+
+def check_scope(scope: object) -> object:
+    return check_function("scope")(scope) if scope is None or callable(scope) else as_scope(scope)
+
+
+def check_flag(name: str) -> Callable[[object], object]:
+    def check(value: object) -> object:
+        if not isinstance(value, bool):
+            raise ConfigError(f"{name} must be True or False, not a {type(value).__name__}.")
+        return value
+
+    return check
+
+
+def check_function(name: str) -> Callable[[object], object]:
+    def check(value: object) -> object:
+        if value is not None and not callable(value):
+            raise ConfigError(f"{name} must be a function, not a {type(value).__name__}.")
+        if inspect.iscoroutinefunction(value):
+            raise ConfigError(f"{name} must be a plain function, not an async one.")
+        return value
+
+    return check
+
+
+def check_key(key: object) -> object:
+    if not (key is None or callable(key) or (isinstance(key, str) and key.strip())):
+        raise ConfigError("key must be a string that is not blank, or a function of KeyInputs.")
+    return key
+
+
+def _check_secret(secret: object) -> object:
+    if not (isinstance(secret, str | bytes) and secret.strip()):
+        raise ConfigError("secret must be a string that is not blank. For none, leave it unset.")
+    cipher_class()
+    return secret
+
+
+def checked(where: str, checks: dict[str, Callable[[Any], Any]], given: dict[str, Any]) -> Any:
+    """The options that were given, each through its check. An error says `where` it was."""
+    try:
+        for name in given.keys() - checks.keys():
+            raise ConfigError(f"there is no option {name}. The options: {', '.join(checks)}.")
+        return {name: checks[name](value) for name, value in given.items() if value is not UNSET}
+    except (ConfigError, ScopeError) as error:
+        raise type(error)(f"{where}: {error}") from None
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "store": check_store_option,
+    "ttl": check_ttl,
+    "mode": check_mode,
+    "secret": _check_secret,
+    "scope": check_scope,
+    "require_scope": check_flag("require_scope"),
+    "keep_inputs": check_flag("keep_inputs"),
+    "on_call": check_function("on_call"),
+}
+_configured: dict[str, Any] = {}
+_forced: dict[str, Any] = {}
+
+
+def configure(
+    *,
+    store: StoreOption | None = UNSET,
+    ttl: float | timedelta | None = UNSET,
+    mode: Mode | None = UNSET,
+    secret: str | bytes | None = UNSET,
+    scope: ScopeOption = UNSET,
+    require_scope: bool = UNSET,
+    keep_inputs: bool = UNSET,
+    on_call: Callable[[CallInfo], object] | None = UNSET,
+) -> None:
+    """Set defaults for every cached function, including those decorated earlier.
+
+    Only what is named changes. `None` undoes a setting, except that `ttl=None` means no expiry.
+
+    >>> configure(store="redis://localhost:6379/0", ttl=3600, require_scope=True)
+    """
+    given = dict(locals())
+    undone = [name for name, value in given.items() if value is None and name != "ttl"]
+    _configured.update(checked("configure()", _CHECKS, given | dict.fromkeys(undone, UNSET)))
+    for name in undone:
+        _configured.pop(name, None)
+    _settings.cache_clear()
+
+
+@contextmanager
+def forced(**settings: Any) -> Iterator[None]:
+    """Settings that win over all others, for the pytest plugin."""
+    global _forced
+    before, _forced = _forced, _forced | settings
+    _settings.cache_clear()
+    try:
+        yield
+    finally:
+        _forced = before
+        _settings.cache_clear()
+
+
+# Read on every call. `os.environ.get` takes most of a microsecond for a name that is not set.
+_VARIABLES = {name: f"CACHEDLLM_{name.upper()}" for name in ("store", "ttl", "mode", "secret")}
+_environ: Any = os.environ
+_raw = _environ._data.get
+_STORE, _TTL, _MODE, _SECRET = map(_environ.encodekey, _VARIABLES.values())
+
+
+def current(sent: Sent = ()) -> Settings:
+    """The same object until something changes. `sent` came with work from another process."""
+    return _settings(sent, _raw(_STORE), _raw(_TTL), _raw(_MODE), _raw(_SECRET))
+
+
+@lru_cache(16)
+def _settings(sent: Sent, *environment: object) -> Settings:
+    settings = _configured | {name: value for name, value in sent if value is not UNSET} | _forced
+    incomplete = any(name not in settings for name, _ in sent)
+    for name, variable in _VARIABLES.items():
+        text = _environ.get(variable)
+        # A blank secret is an error: it is usually one that failed to arrive.
+        if name not in settings and text is not None and (text.strip() or name == "secret"):
+            settings |= checked(variable, _CHECKS, {name: _parse(name, text)})
+    return Settings(**settings, incomplete=incomplete)
+
+
+def _parse(name: str, text: str) -> object:
+    word = text.strip().lower()
+    if name == "ttl":
+        try:
+            return None if word == "none" else float(word)
+        except ValueError:
+            raise ConfigError("CACHEDLLM_TTL must be a number of seconds, or none.") from None
+    return word if name == "mode" else text.strip()
+
+
+def to_send() -> Sent:
+    """What was configured, for another process. A value that cannot travel goes as UNSET."""
+    settings = _configured | _forced
+    return tuple(
+        (name, value if _travels(value) else UNSET)
+        for name, value in settings.items()
+        if name != "on_call"
+    )
+
+
+def _travels(value: object) -> bool:
+    if isinstance(value, RedisStore):
+        return value.url is not None
+    return isinstance(value, DiskStore) or not (callable(value) or isinstance(value, Store))

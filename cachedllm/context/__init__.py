@@ -1,0 +1,1 @@
+"""Blocks: what they set, and how that reaches the calls inside them."""
