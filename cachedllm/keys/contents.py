@@ -1,0 +1,348 @@
+"""What counts in an object: for each type, a function that gives its content as simpler values."""
+
+import enum
+import io
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, MappingView
+from contextvars import ContextVar
+from functools import partial
+from operator import attrgetter
+from pathlib import Path, PurePath
+from types import BuiltinFunctionType, MethodType, MethodWrapperType
+from typing import Any
+
+from cachedllm import kinds
+from cachedllm.classes import attributes
+from cachedllm.keys.declarations import annotation_parts, field_defaults
+from cachedllm.keys.files import content_digest
+from cachedllm.keys.fingerprint import fingerprint
+from cachedllm.keys.identity import ByIdentity
+from cachedllm.origins import find, is_model, is_users_class, package, per_type, short_name
+from cachedllm.providers import libraries
+from cachedllm.providers.libraries import is_api_key, is_credential, is_transport
+from cachedllm.scope import UNSET
+
+Content = Callable[[Any], Any]
+
+_BUILTINS = str, bytes, int, float, list, tuple, set, frozenset, dict, deque
+_COPY: dict[type, Content] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    dict: lambda mapping: dict(mapping.items()),
+    deque: list,
+}
+_tokens = ByIdentity()
+
+
+class Attributes(dict[str, Any]):
+    """Content whose parts an error calls `.name`."""
+
+
+class OpaqueError(Exception):
+    """This value's content cannot be known."""
+
+
+def identity(value: object) -> bytes:
+    token: bytes = _tokens.setdefault(value, _tokens.get(value) or os.urandom(16))
+    return token
+
+
+def nothing(value: object) -> None:
+    """Plumbing."""
+
+
+def opaque(value: Any) -> Any:
+    """A library's sentinel or constant goes by its name. Of anything else, nothing is known."""
+    cls = type(value)
+    if cls.__name__ in ("NotGiven", "Omit", "PydanticUndefinedType", "ellipsis", "Unset"):
+        return None
+    name = getattr(value, "__name__", None) if callable(value) else None
+    for module in (getattr(value, "__module__", None), package(cls.__module__)):
+        if isinstance(name, str) and find(str(module), name) is value:
+            return name
+    if cls is not object and not getattr(value, "__dict__", None):
+        held = list(getattr(sys.modules.get(package(cls.__module__)), "__dict__", {}).items())
+        for name, constant in held:
+            if constant is value and package(cls.__module__) not in ("builtins", "main__"):
+                return name
+    raise OpaqueError
+
+
+def stand_in(value: Any) -> list[Any]:
+    """For a read that is opaque: the object itself and, for a model, whether it was trained."""
+    torch = sys.modules.get("torch.nn")
+    parts = [value, *attributes(value).values()] if torch else []
+    models = [part for part in parts if torch and issubclass(type(part), torch.Module)]
+    return [identity(value), *map(_training, models)]
+
+
+def _training(model: Any) -> list[Any]:
+    config = getattr(getattr(model, "generation_config", None), "__dict__", {})
+    settings = {name: v for name, v in config.items() if isinstance(v, int | float | str)}
+    weights = [w for w in model.parameters() if not w.is_inference()]
+    # Writing to `.data` leaves the version alone, so a sample of the values goes in too.
+    probes = weights[:: max(len(weights) // 4, 1)]
+    sample = [w.detach().flatten()[:8].tolist() for w in probes if not w.is_meta]
+    return [sum(weight._version for weight in weights), sample, model.training, settings]
+
+
+@per_type
+def content_of(cls: type, in_argument: bool) -> Content:
+    for base in cls.__mro__:
+        if base in kinds.KEY_FUNCTIONS:
+            return kinds.KEY_FUNCTIONS[base]
+    users = is_users_class(cls)
+    names = [short_name(base) for base in cls.__mro__ if not is_users_class(base)]
+    if "unittest.NonCallableMock" in names:
+        return identity
+    if issubclass(cls, enum.Enum):
+        return lambda member: [member._name_, member._value_]
+    for name in names:
+        if libraries.is_plumbing(name) or (name in libraries.RANDOM and not in_argument):
+            return nothing
+        if name in libraries.FACETS:
+            return partial(_facets, libraries.FACETS[name], users)
+        if name in libraries.TEXTUAL:
+            return str
+        if name in libraries.NAMESPACES:
+            return _attributes
+        if name in _KNOWN:
+            return _KNOWN[name]
+    if issubclass(cls, PurePath):
+        return _path if in_argument and issubclass(cls, Path) else PurePath.as_posix
+    if package(cls.__module__) in ("typing", "typing_extensions") or names[0] in _ANNOTATIONS:
+        return annotation_parts
+    if (defaults := field_defaults(cls)) is not None:
+        return _fields(cls, defaults, users, "langchain_core.BaseMessage" in names)
+    return _by_structure(cls, users or in_argument, in_argument)
+
+
+def _by_structure(cls: type, by_attributes: bool, in_argument: bool) -> Content:
+    if hasattr(cls, "_get_current_object"):  # Flask's proxies
+        return lambda proxy: proxy._get_current_object()
+    if issubclass(cls, io.IOBase) or cls.__name__ == "_TemporaryFileWrapper":
+        return _file if in_argument else _file_or_log
+    for base in cls.__mro__:
+        if base in _BUILTINS:
+            return partial(_with_attributes, _COPY.get(base, base))
+        if (name := kinds.kind_name(base)) and not issubclass(base, dict | deque):
+            return partial(_with_attributes, _array if "numpy" in name else kinds.KINDS[name].dump)
+    if issubclass(cls, BaseException):
+        return partial(_with_attributes, attrgetter("args"))
+    if issubclass(cls, MappingView):
+        return list
+    if issubclass(cls, Mapping) and package(cls.__module__) in _IN_MEMORY_MAPPINGS:
+        return _COPY[dict]
+    if by_attributes and _is_pure_python(cls) and not (in_argument and issubclass(cls, Iterator)):
+        return _attributes
+    return opaque
+
+
+_IN_MEMORY_MAPPINGS = ("builtins", "collections", "configparser", "httpx", "requests", "starlette")
+_ANNOTATIONS = ("types.GenericAlias", "types.UnionType", "annotationlib.ForwardRef")
+
+
+def _is_pure_python(cls: type) -> bool:
+    """Whether its instances hold nothing but their attributes."""
+    bases = [vars(base) for base in cls.__mro__[:-1]]
+    native = any(isinstance(base.get("__new__"), BuiltinFunctionType) for base in bases)
+    return not native and any("__dict__" in base or "__slots__" in base for base in bases)
+
+
+def _attributes(value: Any) -> Attributes:
+    found = attributes(value)
+    return Attributes({name: found[name] for name in sorted(found) if not is_api_key(name)})
+
+
+def _with_attributes(content: Content, value: Any) -> Any:
+    extra = _attributes(value)
+    return [content(value), extra] if extra else content(value)
+
+
+def _fields(cls: type, defaults: dict[str, Any], users: bool, is_message: bool) -> Content:
+    """A user's object counts whole. A library's counts for what was set, bar how it travels."""
+    model = is_model(cls)
+    if users and not (model and is_message):
+        return _users_model if model else _attributes
+    wanted = [
+        (name, default)
+        for name, default in defaults.items()
+        if not (is_credential(name) or is_transport(name) or (is_message and name == "id"))
+    ]
+
+    def content(value: Any) -> Attributes:
+        held = value.__dict__ if model else attributes(value)
+        found = Attributes()
+        for name, default in wanted:
+            part = held.get(name)
+            if part is not default and not (type(part) is type(default) is str and part == default):
+                found[name] = _public(part) if name.endswith("headers") else part
+        if model and value.__pydantic_extra__:
+            found.update(_public(value.__pydantic_extra__))
+        return found
+
+    return content
+
+
+def _users_model(model: Any) -> Attributes:
+    held = model.__dict__ | (model.__pydantic_extra__ or {}) | (model.__pydantic_private__ or {})
+    return Attributes({name: part for name, part in held.items() if not is_api_key(name)})
+
+
+def _public(headers: Any) -> Any:
+    if not isinstance(headers, Mapping):
+        return headers
+    return {name: value for name, value in headers.items() if not is_credential(str(name))}
+
+
+def _facets(names: tuple[str, ...], users: bool, value: Any) -> Attributes:
+    held = getattr(value, "__dict__", None) or attributes(value)
+    found = Attributes()
+    for name in names:
+        if "." in name or not held:
+            part = value
+            for step in name.split("."):
+                part = getattr(part, step, None)
+        else:
+            part = held.get(name)
+        if part is not None:
+            found[name] = _public(part) if type(part) is dict else part
+    if users:  # a subclass adds settings of its own
+        for name, part in _attributes(value).items():
+            if type(part) in _BUILTINS and not (name[0] == "_" or is_transport(name)):
+                found.setdefault(name, part)
+    return found
+
+
+def _path(path: Path) -> list[Any]:
+    return [PurePath(path), content_digest(os.fspath(path))]
+
+
+def _file(file: Any) -> Any:
+    """Its content. The describer adds the position."""
+    try:
+        if not file.readable():
+            return None
+        position = file.tell()
+        file.seek(0)
+        try:
+            return [file.read()]
+        finally:
+            file.seek(position)
+    except (OSError, ValueError):
+        raise OpaqueError from None
+
+
+def _file_or_log(file: Any) -> Any:
+    in_memory = isinstance(file, io.StringIO | io.BytesIO)
+    if file.closed or (file.writable() and not in_memory):
+        return None
+    return _file(file)
+
+
+def _array(array: Any) -> Any:
+    if array.dtype.hasobject:
+        return [list(array.shape), array.tolist()]
+    return [str(array.dtype), list(array.shape), array.tobytes()]
+
+
+def _column(column: Any) -> list[Any]:
+    dtype = column.dtype
+    plain = package(type(dtype).__module__) == "numpy" and not dtype.hasobject
+    return [str(dtype), column.to_numpy() if plain else column.tolist()]
+
+
+def _image(image: Any) -> list[Any]:
+    if getattr(image, "n_frames", 1) > 1:
+        raise OpaqueError
+    pixels = image.tobytes()
+    extras = [image.info.get(name) for name in ("transparency", "exif")]
+    return [image.mode, image.size, pixels, image.getpalette(), *extras]
+
+
+def _tensor(tensor: Any) -> list[Any]:
+    flat = tensor.detach().cpu().contiguous().flatten().view(sys.modules["torch"].uint8)
+    return [str(tensor.dtype), list(tensor.shape), flat.numpy()]
+
+
+def _template(template: Any) -> list[Any]:
+    """Jinja keeps no source, but what it compiled from it holds every word."""
+    renders = template.root_render_func, *template.blocks.values()
+    return [[fingerprint(render.__code__) for render in renders], template.environment]
+
+
+def _templates(environment: Any) -> list[Any]:
+    """Jinja reads a template once and keeps it, so a call need not open the file."""
+    defaults = sys.modules["jinja2.defaults"]
+    loader = environment.loader
+    folders = getattr(loader, "searchpath", None)
+    files = [_template_files(folder) for folder in folders or ()]
+    added = [
+        {name: value for name, value in ours.items() if theirs.get(name) is not value}
+        for ours, theirs in (
+            (environment.globals, defaults.DEFAULT_NAMESPACE),
+            (environment.filters, defaults.DEFAULT_FILTERS),
+        )
+    ]
+    settings = environment.trim_blocks, environment.lstrip_blocks, environment.autoescape
+    return [files if folders else getattr(loader, "mapping", loader), added, *settings]
+
+
+def _template_files(folder: str) -> list[Any]:
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+        found += [os.path.join(parent, n) for n in names if not n.endswith((".py", ".log"))]
+    return [[os.path.relpath(file, folder), content_digest(file)] for file in sorted(found)]
+
+
+def _secret(secret: Any) -> Any:
+    return secret.get_secret_value()
+
+
+def _method(method: Any) -> list[Any]:
+    return [getattr(method, "__func__", method.__name__), method.__self__]
+
+
+def context_value(variable: ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return UNSET
+
+
+FILES = _file, _file_or_log
+_KNOWN: dict[str, Content] = {
+    short_name(MethodType): _method,
+    short_name(MethodWrapperType): _method,
+    short_name(BuiltinFunctionType): _method,
+    "contextvars.ContextVar": context_value,
+    "functools.partial": lambda call: [call.func, call.args, _public(call.keywords)],
+    "builtins.memoryview": bytes,
+    "builtins.dict_keys": list,
+    "builtins.dict_values": list,
+    "builtins.dict_items": list,
+    "pydantic._SecretBase": _secret,
+    "pandas.Index": lambda index: [list(index.names), _column(index)],
+    "pandas.Series": lambda series: [series.name, series.index, _column(series)],
+    "pandas.DataFrame": lambda frame: [
+        frame.columns,
+        frame.index,
+        [_column(column) for _, column in frame.items()],
+    ],
+    "pandas.ExtensionArray": _column,
+    "PIL.Image": _image,
+    "torch.Tensor": _tensor,
+    "torch.Module": opaque,
+    "torch.device": str,
+    "jinja2.Template": _template,
+    "jinja2.Environment": _templates,
+}
+
+
+def speaks_for_all(content: Content) -> bool:
+    """Whether this rule stands for the whole object, whichever part of it the code reads."""
+    return content in (nothing, identity) or content in kinds.KEY_FUNCTIONS.values()

@@ -1,0 +1,338 @@
+"""Values as marks: digests that are equal only if the values are. Never `repr`, `hash` or pickle.
+
+A value is first described as a tree of plain data, in which every list starts with a tag.
+"""
+
+import inspect
+import io
+import json
+import math
+import os
+from decimal import Decimal
+from pathlib import Path, PurePath
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from cachedllm import kinds
+from cachedllm.keys import contents
+from cachedllm.keys.contents import Attributes, OpaqueError, content_of
+from cachedllm.keys.declarations import class_declaration, function_declaration
+from cachedllm.keys.files import portable
+from cachedllm.keys.fingerprint import fingerprint
+from cachedllm.origins import is_users, is_users_class, module_of, package, per_type, short_name
+from cachedllm.packing import digest, pack, utf8
+from cachedllm.providers.libraries import is_api_key
+
+MAX_DEPTH = 100
+_LONG = 512  # longer text is hashed where it lies, which is faster than packing it
+_SCALARS = frozenset((int, bool, type(None)))
+_NUMBERS = _SCALARS | {float}
+_SAMPLING = ("temperature", "top_p")
+
+
+class Mark(bytes):
+    """Stands for a value that has been described already."""
+
+
+class RefusedError(Exception):
+    """An argument cannot be keyed. The path to it is gathered on the way out."""
+
+    def __init__(self, reason: str, fix: str) -> None:
+        self.reason, self.fix = reason, fix
+        self.path: list[str] = []
+
+
+class _TooDeepError(RefusedError):
+    def __init__(self) -> None:
+        super().__init__(f"contains itself, or is nested past {MAX_DEPTH} levels", "Flatten it")
+
+
+class Describer:
+    """Describes the inputs of one call, and notes what it meets on the way.
+
+    Arguments come first, and one that cannot be described is refused. Reads never are.
+    """
+
+    __slots__ = ("_careful", "_name", "_seen", "files", "in_argument", "met", "notes", "root")
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.in_argument = True
+        self.met: dict[str, list[Any]] = {}  # by name: code that also has to go into the key
+        self.notes: dict[tuple[str, str], int] = {}  # ("opaque" or "bytes", name): how many
+        self.files: dict[int, tuple[int, Any]] = {}  # where each open file stood, and its content
+        self._careful = False
+
+    def mark(self, name: str, value: Any) -> bytes:
+        if type(value) is str and len(value) < _LONG:
+            return digest(b"\xc1" + utf8(value))  # no packed tree starts with this byte
+        if type(value) is Mark:
+            return bytes(value)
+        self._name = name
+        self._seen: dict[int, tuple[Any, Any]] = {}
+        try:
+            return self._digest(pack(self._describe(value, 0)))
+        except _TooDeepError:
+            if self.in_argument:
+                raise
+        # A read may contain itself. Looking out for that is slow, so only now do we.
+        self._seen, self._careful = {}, True
+        try:
+            return digest(pack(self._describe(value, 0)))
+        except _TooDeepError:
+            return digest(pack(self._opaque(object())))
+        finally:
+            self._careful = False
+
+    def _describe(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls is str:
+            return value if len(value) < _LONG else ["text", self._digest(utf8(value))]
+        if cls in _NUMBERS:
+            return value
+        if depth >= MAX_DEPTH:
+            raise _TooDeepError
+        if not self._careful:
+            if cls is dict:
+                return self._mapping(value, depth + 1)
+            if cls is list or cls is tuple:
+                return self._sequence(value, depth + 1)
+        if cls is bytes:
+            return value if len(value) < _LONG else ["bytes", self._digest(value)]
+        return self._object(value, depth)
+
+    def _sequence(self, items: Any, depth: int) -> Any:
+        tree: list[Any] = ["list" if type(items) is list else "tuple"]
+        if len(items) > 16 and type(items[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, items)):
+            return [*tree, *items]
+        texts = []
+        for item in items:
+            if (  # The usual message. The texts of a conversation are hashed all at once.
+                type(item) is dict
+                and len(item) == 2
+                and type(role := item.get("role")) is str
+                and type(text := item.get("content")) is str
+            ):
+                texts.append(text)
+                tree.append(("message", role, len(text)))
+                continue
+            try:
+                tree.append(self._describe(item, depth))
+            except RefusedError as refusal:
+                refusal.path.append(f"[{len(tree) - 1}]")
+                raise
+        return ["chat", tree, self._digest(utf8("".join(texts)))] if texts else tree
+
+    def _mapping(self, mapping: dict[Any, Any], depth: int) -> Any:
+        tree = {}
+        for name, item in mapping.items():
+            if type(name) is not str:
+                return ["pairs", self._sequence([list(pair) for pair in mapping.items()], depth)]
+            cls = type(item)
+            if cls is str and len(item) < _LONG:
+                secret = not self.in_argument and (is_api_key(name) or item.startswith("Bearer "))
+                tree[name] = None if secret else item
+            elif cls in _SCALARS:
+                tree[name] = item
+            else:
+                try:
+                    if name in _SAMPLING and self.in_argument:
+                        refuse_unusable_number(item, name)
+                    tree[name] = self._describe(item, depth)
+                except RefusedError as refusal:
+                    attribute = type(mapping) is Attributes
+                    refusal.path.append(f".{name}" if attribute else _subscript(name))
+                    raise
+        is_message = type(tree.get("role")) is str and not _MESSAGE_PARTS.isdisjoint(tree)
+        return dict(sorted(tree.items())) if is_message else tree
+
+    def _object(self, value: Any, depth: int) -> Any:
+        """Each is described once, so that shared parts cost nothing more and cycles end."""
+        address = id(value)
+        if address not in self._seen:
+            self._seen[address] = value, ["cycle", len(self._seen)]
+            self._seen[address] = value, ["object", self._digest(pack(self._parts(value, depth)))]
+        return self._seen[address][1]
+
+    def _parts(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls is dict or cls is Attributes:
+            return self._mapping(value, depth + 1)
+        if cls is list or cls is tuple:
+            return self._sequence(value, depth + 1)
+        if cls is set or cls is frozenset:
+            return [cls.__name__, *sorted(pack(self._describe(v, depth + 1)) for v in list(value))]
+        about = _about(cls, self.in_argument)
+        if about.is_code:
+            return self._code(value, depth)
+        if about.content is contents.nothing:
+            return ["plumbing"]
+        label = self._class(cls) if about.users else about.name
+        try:
+            content = self._file(value, about.content) if about.is_file else about.content(value)
+        except Exception as error:  # a registered function is the user's code
+            if self.in_argument:
+                raise _refusal(value, error) from None
+            return ["instance", label, self._opaque(value)]
+        if about.is_path and isinstance(content, str):
+            content = portable(content, self.root)
+        if type(content) is Attributes:
+            return ["instance", label, self._mapping(content, depth + 1)]
+        return ["value", label, self._describe(content, depth + 1)]
+
+    def _file(self, file: Any, read: contents.Content) -> Any:
+        """A call may well move a file's position, or close it. Neither is a change of content."""
+        position, content = self.files.get(id(file), (None, None))
+        if position is None or not file.closed:
+            content = read(file)
+        if content is not None:
+            position = file.tell() if position is None else position
+            self.files[id(file)] = position, content
+        return [position, content]
+
+    def _opaque(self, value: Any) -> Any:
+        self.notes["opaque", self._name] = 1
+        return ["identity", self._describe(contents.stand_in(value), 0)]
+
+    def _code(self, value: Any, depth: int) -> Any:
+        if issubclass(type(value), type):
+            return self._class(value)
+        if issubclass(type(value), ModuleType):
+            users = is_users(vars(value))
+            return ["module", value.__name__, users and self._meet(value.__name__, value)]
+        inner = inspect.unwrap(value)
+        inner = getattr(inner, "__func__", inner)
+        name = str(getattr(inner, "__name__", ""))
+        if not (type(inner) is FunctionType and is_users(inner.__globals__)):
+            holds = inner is not value or getattr(inner, "__closure__", None)
+            return ["function", name and short_name(inner), holds and self._meet(name, value)]
+        declared = [function_declaration(inner), inner.__defaults__, inner.__kwdefaults__]
+        body = fingerprint(inner.__code__) if self.in_argument else None
+        in_argument, self.in_argument = self.in_argument, False
+        try:
+            return ["function", self._meet(name, value), body, self._describe(declared, depth)]
+        finally:
+            self.in_argument = in_argument
+
+    def _class(self, cls: Any) -> Any:
+        about = _about(cls, self.in_argument)
+        if not about.users:
+            return ["class", about.name]
+        shape, reached = _shape_now(cls)
+        for name, thing in reached:
+            self._meet(name, thing)
+        return ["class", about.name, self._meet(about.name, cls), shape]
+
+    def _meet(self, name: str, thing: Any) -> int:
+        """Its number among its namesakes, such as the closures from one factory."""
+        namesakes = self.met.setdefault(name, [])
+        for number, other in enumerate(namesakes):
+            if other is thing:
+                return number
+        namesakes.append(thing)
+        return len(namesakes) - 1
+
+    def _digest(self, data: bytes) -> bytes:
+        if len(data) > 4096:
+            self.notes["bytes", self._name] = self.notes.get(("bytes", self._name), 0) + len(data)
+        return digest(data)
+
+
+_MESSAGE_PARTS = frozenset(("content", "parts", "tool_calls", "function_call"))
+
+
+class _About(NamedTuple):
+    name: str
+    users: bool
+    is_code: bool
+    is_file: bool
+    is_path: bool
+    content: contents.Content
+
+
+@per_type
+def _about(cls: type, in_argument: bool) -> _About:
+    users, content = is_users_class(cls), content_of(cls, in_argument)
+    registered = content in kinds.KEY_FUNCTIONS.values()
+    wrapper = hasattr(cls, "_self_wrapper") or cls.__name__ == "_lru_cache_wrapper"
+    return _About(
+        f"{module_of(cls)}.{cls.__qualname__}" if users else short_name(cls),
+        users,
+        not registered and (wrapper or issubclass(cls, type | ModuleType | FunctionType)),
+        content in contents.FILES,
+        not registered and issubclass(cls, PurePath),
+        content,
+    )
+
+
+class _Schema(Describer):
+    """Describes declarations, in which a class goes by its name and is declared in its turn."""
+
+    def _class(self, cls: Any) -> Any:
+        about = _about(cls, True)
+        return ["class", about.name, about.users and self._meet(about.name, cls)]
+
+    def _parts(self, value: Any, depth: int) -> Any:
+        try:
+            return super()._parts(value, depth)
+        except RefusedError:
+            return self._opaque(value)
+
+
+def _shape_now(cls: Any) -> tuple[bytes, list[tuple[str, Any]]]:
+    if not vars(cls).get("__pydantic_complete__", True):  # or its first use would change it
+        cls.model_rebuild(raise_errors=False)
+    return _shape(cls, cls.__doc__, vars(cls).get("__pydantic_validator__"))
+
+
+@per_type
+def _shape(cls: type, *revision: object) -> tuple[bytes, list[tuple[str, Any]]]:
+    """A digest of what a class and those nested in it declare, and the code that they hold."""
+    schema = _Schema(Path(os.devnull))
+    schema._meet(_about(cls, True).name, cls)
+    marks: dict[int, bytes] = {}
+    while True:
+        reached = [(name, thing) for name, things in schema.met.items() for thing in things]
+        fresh = [
+            thing for _, thing in reached if isinstance(thing, type) and id(thing) not in marks
+        ]
+        if not fresh:
+            return digest(b"".join(marks.values())), reached[1:]
+        marks |= {id(each): schema.mark("", class_declaration(each)) for each in fresh}
+
+
+def declaration_mark(function: FunctionType) -> bytes:
+    """Of a function's docstring and annotations, which a tool's schema is made from."""
+    schema = _Schema(Path(os.devnull))
+    mark = schema.mark("", function_declaration(function)[1:])
+    classes = [
+        thing for things in schema.met.values() for thing in things if isinstance(thing, type)
+    ]
+    return mark + b"".join(_shape_now(cls)[0] for cls in classes)
+
+
+def refuse_unusable_number(value: Any, name: str) -> None:
+    cls = type(value)
+    scalar = package(cls.__module__) == "numpy" and cls.__name__.startswith("float")
+    if scalar or isinstance(value, float | Decimal):
+        if value.is_nan() if isinstance(value, Decimal) else math.isnan(value):
+            raise RefusedError("is NaN", "Pass a real value")
+        if name in _SAMPLING and math.isinf(value):
+            raise RefusedError("is infinite", "Pass a finite number")
+
+
+def _subscript(name: str) -> str:
+    """A key that is not a plain name may be a piece of a prompt."""
+    return f"[{json.dumps(name)}]" if name.isidentifier() and len(name) < 40 else "[...]"
+
+
+def _refusal(value: Any, error: Exception) -> RefusedError:
+    name = type(value).__name__
+    what = f"is {'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
+    if not isinstance(error, OpaqueError):
+        return RefusedError(f"{what}, and describing it raised {type(error).__name__}", "Mend that")
+    if isinstance(value, io.IOBase):
+        return RefusedError(f"{what} that is closed or cannot seek", "Pass its content")
+    if hasattr(value, "__next__") or hasattr(value, "__anext__"):
+        return RefusedError(what, "Pass a list")
+    return RefusedError(what, f"Call register({name}, key=...)")

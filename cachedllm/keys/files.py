@@ -1,0 +1,159 @@
+"""The files that a call reads: noticed as it opens them, and checked on a hit."""
+
+import os
+import re
+import stat
+import sys
+import time
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any
+
+from blake3 import blake3
+
+from cachedllm.context.state import CURRENT, Running
+from cachedllm.origins import is_installed, is_users, package
+from cachedllm.packing import digest, pack
+
+_EVENTS = frozenset(("open", "os.rename", "os.listdir", "os.scandir"))
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_DEVICES = ("/proc/", "/sys/", "/dev/")
+_NOT_DATA = re.compile(
+    r"^/(etc|lib\w*|run|usr/(local/)?(lib\w*|share))/|\.(py[cd]?|so)$|data-gym-cache"
+)
+_CODE_READERS = {
+    "importlib",
+    "frozen_importlib",
+    "frozen_importlib_external",
+    "linecache",
+    "zipimport",
+}
+_SETTLED = 2.0  # seconds after which no further write could leave a file's timestamps unchanged
+
+_digests: dict[str, tuple[tuple[int, ...], bytes]] = {}
+# What was read by code that keeps it (a lazy variable, an `lru_cache`). Later calls depend on
+# these files without opening them.
+_kept: weakref.WeakKeyDictionary[CodeType, dict[str, bytes | None]] = weakref.WeakKeyDictionary()
+
+
+def content_digest(path: str) -> bytes | None:
+    """Of a regular file's bytes or a folder's names. None for anything else."""
+    try:
+        status = os.stat(path)
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        known = _digests.get(path)
+        if known and known[0] == version:
+            return known[1]
+        if stat.S_ISDIR(status.st_mode):
+            names = [name for name in os.listdir(path) if not name.startswith((".", "__pycache__"))]
+            return digest(pack(sorted(names)))
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        content = blake3()
+        with open(path, "rb", buffering=0) as file:
+            while block := file.read(2**18):
+                content.update(block)
+    except (OSError, ValueError):
+        return None
+    if time.time() - status.st_ctime > _SETTLED:
+        if len(_digests) > 10_000:
+            _digests.clear()
+        _digests[path] = version, content.digest()
+    return content.digest()
+
+
+@cache
+def watch() -> None:
+    """From the first miss on. Python cannot remove an audit hook, so this one leaves early."""
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _EVENTS and (running := CURRENT.get().running) and running.open and running.records:
+        with suppress(OSError, TypeError, ValueError):  # a descriptor, say, in place of a name
+            _notice(running, event, args, sys._getframe(1))
+
+
+def _notice(running: Running, event: str, args: tuple[Any, ...], frame: FrameType) -> None:
+    path = os.fsdecode(args[event == "os.rename"] or ".")
+    if event == "os.rename" or (event == "open" and args[2] & _WRITING):
+        for each in running.and_outer():
+            each.written |= {os.path.abspath(path), os.path.dirname(os.path.abspath(path))}
+        return
+    opener = _opener(frame)
+    if opener is None or path.startswith(_DEVICES):
+        return
+    if not is_users(opener.f_globals):
+        whole = os.path.abspath(path)
+        if event != "open" or is_installed(whole) or _NOT_DATA.search(whole):
+            return
+    if _is_hidden(path, running.root) or (event == "open" and os.path.isdir(path)):
+        return
+    content = content_digest(path)
+    depend(running, [(path, content)])
+    while opener is not None:
+        for each in running.and_outer():
+            for code, offsets in each.memoizers:
+                if code is opener.f_code and opener.f_lasti in offsets:
+                    _kept.setdefault(code, {})[path] = content
+        opener = opener.f_back
+
+
+def _opener(frame: FrameType | None) -> FrameType | None:
+    """The nearest frame outside the standard library, unless this is an import or our own doing."""
+    while frame is not None:
+        top = package(frame.f_globals.get("__name__"))
+        if top in _CODE_READERS and "resources" not in frame.f_globals["__name__"]:
+            return None
+        if top not in sys.stdlib_module_names or is_users(frame.f_globals):
+            return None if top == "cachedllm" else frame
+        frame = frame.f_back
+    return None
+
+
+def _is_hidden(path: str, root: Path) -> bool:
+    """The project itself may lie in a hidden folder, and so may the packages that it installed."""
+    whole = Path(os.path.abspath(path).rpartition("site-packages")[2])
+    inside = whole.relative_to(root) if whole.is_relative_to(root) else whole
+    return any(part.startswith(".") for part in inside.parts)
+
+
+def depend(running: Running, files: Iterable[tuple[str, bytes | None]]) -> None:
+    for path, content in files:
+        for each in running.and_outer():
+            each.files.setdefault(path, content)
+
+
+def recorded(running: Running) -> list[list[Any]]:
+    """For the entry. Names start with "./" if they were relative, else from the project's root."""
+    for code, _ in running.memoizers:
+        depend(running, list(_kept.get(code, {}).items()))
+    return [
+        [portable(path, running.root) if os.path.isabs(path) else f"./{path}", content]
+        for path, content in sorted(running.files.items())
+        if os.path.abspath(path) not in running.written
+    ]
+
+
+def portable(path: str, root: Path) -> str:
+    """The same after the project has moved."""
+    return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path
+
+
+def located(files: list[Any], root: Path) -> list[tuple[str, bytes | None]]:
+    return [
+        (name[2:] if name.startswith("./") else os.path.join(root, name), content)
+        for name, content in files
+    ]
+
+
+def changed(files: list[Any], root: Path) -> list[str]:
+    return [
+        name.removeprefix("./")
+        for (name, _), (path, content) in zip(files, located(files, root), strict=True)
+        if content_digest(path) != content
+    ]

@@ -1,0 +1,108 @@
+"""A digest of one function's code, blind to comments, layout and position.
+
+It is taken from the source where that compiles to the code that is running, so that it is the
+same on every Python. Otherwise it is taken from the bytecode.
+"""
+
+import ast
+import inspect
+import os
+import warnings
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from cachedllm.keys.instructions import and_nested, listing
+from cachedllm.packing import digest, pack
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_KIND = (
+    inspect.CO_VARARGS
+    | inspect.CO_VARKEYWORDS
+    | inspect.CO_GENERATOR
+    | inspect.CO_COROUTINE
+    | inspect.CO_ASYNC_GENERATOR
+)
+
+
+@lru_cache(4096)
+def fingerprint(code: CodeType) -> bytes:
+    running = _bytecode(code)
+    parameters = _parameters(code)
+    for compiled, node in _definitions(code.co_filename).get(code.co_qualname, ()):
+        if _bytecode(compiled) == running:
+            return digest(pack(["source", parameters, _syntax(node.body)]))
+    return digest(pack(["bytecode", running]))
+
+
+def _parameters(code: CodeType) -> list[Any]:
+    counts = code.co_posonlyargcount, code.co_argcount, code.co_flags & _KIND
+    arguments = inspect.getargs(code)
+    return [*counts, *arguments.args, arguments.varargs, arguments.varkw]
+
+
+def _bytecode(code: CodeType) -> bytes:
+    ops, handlers = listing(code)
+    body = [
+        [op.name, _constant(op.arg)]
+        for op, following in zip(ops, [*ops[1:], ops[-1]], strict=True)
+        if (following.name, following.arg) != ("STORE_NAME", "__firstlineno__")
+    ]
+    docstring = [text for text in code.co_consts[:1] if isinstance(text, str)]
+    return digest(pack([_parameters(code), docstring, body, [list(h) for h in handlers]]))
+
+
+def _constant(value: Any) -> Any:
+    match value:
+        case None | str() | bytes() | int() | float():
+            return value
+        case CodeType():
+            return ["code", _bytecode(value)]
+        case tuple():
+            return ["tuple", *map(_constant, value)]
+        case frozenset():
+            return ["set", *sorted(pack(_constant(item)) for item in value)]
+    # Complex numbers, slices, `...` and the builtins that some instructions take.
+    return ["literal", str(value)]
+
+
+def _syntax(node: Any) -> Any:
+    """Empty fields are left out, since each Python adds some."""
+    if isinstance(node, list):
+        return ["list", *map(_syntax, node)]
+    if isinstance(node, ast.Constant):
+        return ["constant", _constant(node.value)]
+    if isinstance(node, ast.JoinedStr):
+        parts = [part for part in node.values if getattr(part, "value", None) != ""]
+        return ["f-string", *map(_syntax, parts)]
+    if isinstance(node, ast.AST):
+        fields = {name: _syntax(v) for name, v in ast.iter_fields(node) if v not in (None, [])}
+        return [type(node).__name__, fields]
+    return node
+
+
+def _definitions(file: str) -> dict[str, list[tuple[CodeType, _Definition]]]:
+    try:
+        status = os.stat(file)
+        return _compiled(file, status.st_mtime_ns, status.st_size)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return {}
+
+
+@lru_cache(16)
+def _compiled(file: str, *version: int) -> dict[str, list[tuple[CodeType, _Definition]]]:
+    with warnings.catch_warnings(action="ignore"):  # the import has already shown them
+        tree = ast.parse(Path(file).read_bytes() if os.path.isfile(file) else b"")
+        module = compile(tree, file, "exec", dont_inherit=True)
+    nodes: dict[tuple[str, int], list[_Definition]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, _Definition):
+            first = (getattr(node, "decorator_list", None) or [node])[0]
+            nodes.setdefault((getattr(node, "name", "<lambda>"), first.lineno), []).append(node)
+    found: dict[str, list[tuple[CodeType, _Definition]]] = {}
+    for code in and_nested(module):
+        there = nodes.get((code.co_name, code.co_firstlineno), [])
+        if len(there) == 1:  # two lambdas on one line cannot be told apart
+            found.setdefault(code.co_qualname, []).append((code, there[0]))
+    return found

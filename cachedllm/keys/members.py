@@ -1,0 +1,162 @@
+"""Questions about live objects that a survey asks. None of the user's code runs to answer them."""
+
+import enum
+import functools
+import inspect
+from collections.abc import Mapping
+from contextvars import ContextVar
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from cachedllm.keys import contents
+from cachedllm.keys.declarations import field_defaults
+from cachedllm.keys.places import attempt
+from cachedllm.origins import is_users, is_users_class, package, short_name
+from cachedllm.providers import libraries
+from cachedllm.scope import UNSET
+
+PROPERTIES = property, functools.cached_property
+_FUNCTIONS = FunctionType, BuiltinFunctionType, MethodType, functools.partial
+_DESCRIPTORS = staticmethod, classmethod, *PROPERTIES
+_SETTINGS = str, int, float, dict, list, tuple
+
+
+def is_wrapper(value: Any) -> bool:
+    """Whether it is wrapt's. Such a one lies about its class, so only `type` will do here."""
+    return hasattr(type(value), "_self_wrapper")
+
+
+def is_memoized(value: Any) -> bool:
+    return type(value).__name__ == "_lru_cache_wrapper"
+
+
+def is_code(value: Any) -> bool:
+    """The user's classes and modules are not: used whole, they count as data."""
+    cls = type(value)
+    if issubclass(cls, type):
+        return not is_users_class(value)
+    if issubclass(cls, ModuleType):
+        return not is_users(vars(value))
+    return (
+        cls in _FUNCTIONS
+        or issubclass(cls, _DESCRIPTORS)
+        or is_wrapper(value)
+        or is_memoized(value)
+    )
+
+
+def is_users_function(value: Any) -> bool:
+    return type(value) is FunctionType and is_users(value.__globals__)
+
+
+def is_bound(value: Any, owner: Any) -> bool:
+    method = type(value) in (MethodType, BuiltinFunctionType) or is_wrapper(value)
+    held = getattr(value, "__self__", None) if method else None
+    return held is owner and owner is not None and not issubclass(type(owner), ModuleType)
+
+
+def is_callable_object(value: Any) -> bool:
+    cls = type(value)
+    return callable(value) and not issubclass(cls, type) and is_users_class(cls) and _is_open(value)
+
+
+def has_items(value: Any) -> bool:
+    """Whether `get` on it is a look-up, quick and without side effects."""
+    cls = type(value)
+    if is_users_class(cls):
+        return False
+    web = package(cls.__module__) in ("werkzeug", "flask", "streamlit") and hasattr(cls, "get")
+    in_memory = issubclass(cls, Mapping) and contents.content_of(cls, False) is not contents.opaque
+    return web or in_memory or cls is ContextVar
+
+
+def class_member(owner: Any, name: str) -> Any:
+    """What the owner's class holds under the name."""
+    return next((vars(base)[name] for base in type(owner).__mro__ if name in vars(base)), UNSET)
+
+
+def is_users_property(member: Any) -> bool:
+    if not issubclass(type(member), PROPERTIES):
+        return False
+    getter = getattr(member, "fget", None) or getattr(member, "func", None)
+    return is_users_function(inspect.unwrap(getter)) if getter else False
+
+
+def _is_open(owner: Any) -> bool:
+    """Whether to look inside. A registered key or a mock's identity speaks for the whole."""
+    return not contents.speaks_for_all(contents.content_of(type(owner), False))
+
+
+def can_enter(owner: Any, name: str) -> bool:
+    """Whether one attribute can be read on its own. If not, the owner counts whole."""
+    cls = type(owner)
+    if issubclass(cls, type):
+        return is_users_class(owner)
+    if not _is_open(owner):
+        return False
+    held = getattr(owner, "__dict__", {})
+    if is_users_class(cls):
+        member = class_member(owner, name)
+        missing = member is UNSET and name not in held
+        hook = class_member(owner, "__getattr__" if missing else "__getattribute__")
+        computed = hasattr(type(member), "__get__") and is_users_class(type(member))
+        builtin = inspect.ismethoddescriptor(member) and hasattr(member, "__objclass__")
+        return not (is_users_function(hook) or computed or builtin)
+    if is_code(owner):
+        return name in held
+    names = {short_name(base) for base in cls.__mro__}
+    if not names.isdisjoint(libraries.FACETS):  # a client, bar what the user has hung on it
+        return name in held and isinstance(held[name], _SETTINGS)
+    bag = names & libraries.NAMESPACES or "types.SimpleNamespace" in names
+    if bag or name in (field_defaults(cls) or ()) or name in getattr(cls, "_fields", ()):
+        return not callable(class_member(owner, name))
+    if contents.content_of(cls, False) is not contents.opaque:
+        return False
+    # Of an object that has only its identity, a part that has more is the better key.
+    part = attempt(lambda _: getattr(owner, name), None)
+    known = contents.content_of(type(part), False) is not contents.opaque
+    return name in held or (known and part is not UNSET and not callable(part))
+
+
+def declared(cls: type) -> list[str]:
+    """The members that were written in a class body, not those that some machinery put there."""
+    names = []
+    for name, member in vars(cls).items():
+        function = getattr(member, "__func__", None) if isinstance(member, _DESCRIPTORS) else member
+        if name.startswith("__") or (name.startswith("_") and name.endswith("_")):
+            code = function.__code__ if type(function) is FunctionType else None
+            written = code and code.co_qualname.endswith(f"{cls.__name__}.{name}")
+            if not (written and "annotate" not in name and is_users_function(function)):
+                continue
+        elif not is_code(member):
+            machinery = hasattr(type(member), "__get__") and not is_users_class(type(member))
+            if machinery or name in _MACHINERY or issubclass(cls, enum.Enum):
+                continue
+        elif name in _MACHINERY or (name[0] == "_" and hasattr(cls, "_fields")):
+            continue
+        names.append(name)
+    return sorted(names)
+
+
+_MACHINERY = {"_abc_impl", "_is_protocol", "model_config", "_field_defaults", "_fields"}
+
+
+def settings_variables(cls: Any) -> list[str]:
+    """The environment variables that a pydantic-settings class reads when it is made."""
+    if "pydantic_settings.BaseSettings" not in map(short_name, cls.__mro__):
+        return []
+    names = set()
+    for name, field in cls.model_fields.items():
+        alias = field.validation_alias
+        aliases = [alias] if isinstance(alias, str) else getattr(alias, "choices", [])
+        names |= {cls.model_config.get("env_prefix", "") + name, *map(str, aliases)}
+    return sorted(names | {name.upper() for name in names})
+
+
+def default_of(function: FunctionType, name: str) -> tuple[str, Any] | None:
+    """Where a parameter's default is kept, if it has one."""
+    if name in (function.__kwdefaults__ or ()):
+        return "__kwdefaults__", name
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    optional = positional[len(positional) - len(function.__defaults__ or ()) :]
+    return ("__defaults__", optional.index(name)) if name in optional else None
