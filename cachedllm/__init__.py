@@ -1,0 +1,78 @@
+"""A decorator that keeps a model call from being paid for twice.
+
+>>> from cachedllm import cached_llm_call
+>>> @cached_llm_call(ttl=3600)
+... def ask(prompt): ...
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cachedllm import stores
+    from cachedllm.admin import Entries, EntryInfo, entries, purge
+    from cachedllm.config import DEFAULT_TTL, configure
+    from cachedllm.context.blocks import cache_context, carry
+    from cachedllm.context.state import Block
+    from cachedllm.decorator import CachedFunction, cached_llm_call
+    from cachedllm.errors import (
+        CachedLLMError,
+        CacheWarning,
+        ConfigError,
+        KeyFieldError,
+        ReplayMissError,
+        ScopeError,
+        StoreError,
+    )
+    from cachedllm.explain import Explanation
+    from cachedllm.keys.inputs import KeyInputs, build_key
+    from cachedllm.kinds import register
+    from cachedllm.scope import Scope
+    from cachedllm.stats import CallInfo, Stats
+else:
+    # Each name is loaded when it is first asked for, since wrapt alone takes most of 50 ms.
+    _HOMES = (
+        *("errors", "scope", "stats", "kinds", "config", "context.state", "context.blocks"),
+        *("keys.inputs", "admin", "decorator"),
+    )
+
+    def __getattr__(name):
+        if name == "stores":
+            return import_module("cachedllm.stores")
+        for home in _HOMES if name in __all__ else ():
+            if name in (names := vars(import_module(f"cachedllm.{home}"))):
+                return globals().setdefault(name, names[name])
+        raise AttributeError(f"module 'cachedllm' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "DEFAULT_TTL",
+    "Block",
+    "CacheWarning",
+    "CachedFunction",
+    "CachedLLMError",
+    "CallInfo",
+    "ConfigError",
+    "Entries",
+    "EntryInfo",
+    "Explanation",
+    "KeyFieldError",
+    "KeyInputs",
+    "ReplayMissError",
+    "Scope",
+    "ScopeError",
+    "Stats",
+    "StoreError",
+    "build_key",
+    "cache_context",
+    "cached_llm_call",
+    "carry",
+    "configure",
+    "entries",
+    "purge",
+    "register",
+    "stores",
+]

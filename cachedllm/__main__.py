@@ -1,0 +1,3 @@
+from cachedllm.cli import main
+
+raise SystemExit(main())

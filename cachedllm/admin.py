@@ -1,0 +1,210 @@
+"""Looking after a store: `entries` and `purge`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any
+
+from cachedllm import clock, config
+from cachedllm.clock import MICROSECONDS, span
+from cachedllm.display import html_note, html_table, text_table
+from cachedllm.entry import ENTRIES, About, Entry, parse, tenant_prefix
+from cachedllm.errors import ConfigError, StoreError, warn
+from cachedllm.scope import UNSET, Id, Scope, as_scope
+from cachedllm.stores.guard import Guard
+from cachedllm.stores.limits import seconds
+from cachedllm.stores.locate import StoreOption, check_store_option, guarded
+
+_SHOWN = 20  # rows of a table
+
+
+@dataclass(frozen=True)
+class EntryInfo:
+    """About one stored answer. `inputs` is None unless it was written with `keep_inputs`."""
+
+    key: str
+    namespace: str
+    function: str
+    scope: Scope | None
+    created: datetime
+    age: float
+    ttl: float | None
+    expired: bool
+    seconds: float
+    model: str | None
+    tokens: int
+    size: int
+    inputs: dict[str, str] | None
+
+    @classmethod
+    def of(cls, entry: Entry) -> "EntryInfo":
+        about, now = entry.about, clock.now()
+        return cls(
+            entry.key,
+            about.namespace,
+            about.function,
+            about.owner,
+            datetime.fromtimestamp(entry.created / MICROSECONDS, UTC),
+            (now - entry.created) / MICROSECONDS,
+            entry.ttl,
+            not entry.is_fresh(entry.ttl, now),
+            entry.seconds,
+            next((usage[0] for usage in entry.usage if usage[0]), None),
+            sum(usage[1] + usage[2] for usage in entry.usage),
+            sum(map(len, entry.values)),
+            about.inputs,
+        )
+
+    def row(self) -> dict[str, str]:
+        inputs = ", ".join(
+            f"{name}={text[:60]}" for name, text in reversed((self.inputs or {}).items())
+        )
+        return {
+            "key": self.key[:12],
+            "function": f"{self.namespace}.{self.function}",
+            "scope": " / ".join(filter(None, self.scope.parts)) if self.scope else "(shared)",
+            "age": span(self.age) + " (expired)" * self.expired,
+            "took": span(self.seconds),
+            "model": self.model or "",
+            "tokens": f"{self.tokens:,}" if self.tokens else "",
+            "inputs": inputs if len(inputs) <= 60 else f"{inputs[:59]}…",
+        }
+
+
+def tabulate(infos: list[EntryInfo]) -> list[list[str]]:
+    """A header and rows, without the columns that no row fills."""
+    rows = [info.row() for info in infos]
+    header = [name for name in rows[0] if any(row[name] for row in rows)] if rows else []
+    return [header, *[[row[name] for name in header] for row in rows]]
+
+
+class Selection:
+    """The entries of a store that match a filter, read afresh and one at a time."""
+
+    def __init__(self, store: Guard, namespace: str | None = None, scope: Any = UNSET) -> None:
+        if not (namespace is None or isinstance(namespace, str)):
+            raise ConfigError(f"namespace must be a string, not a {type(namespace).__name__}.")
+        self.store, self.namespace = store, namespace
+        self.scope = scope if scope is None or scope is UNSET else as_scope(scope)
+        self.prefix = (
+            ENTRIES if scope is UNSET else tenant_prefix(self.scope.tenant if self.scope else None)
+        )
+
+    def __iter__(self) -> Iterator[Entry]:
+        for address, data in self.store.rows(self.prefix):
+            if (entry := parse(address, data)) and entry.is_sound() and self._matches(entry):
+                yield entry
+
+    def _matches(self, entry: Entry) -> bool:
+        if self.namespace is not None and entry.about.namespace != self.namespace:
+            return False
+        owner = self.scope and entry.about.owner
+        return not self.scope or bool(owner and self.scope.covers(owner))
+
+    def erase(self, wanted: Callable[[Entry, About], bool]) -> int:
+        return self.store.erase(entry.address for entry in self if wanted(entry, entry.about))
+
+
+class Entries:
+    """What `entries` returns: it has a length, iterates as `EntryInfo`, and shows as a table."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+
+    def __iter__(self) -> Iterator[EntryInfo]:
+        return map(EntryInfo.of, self._selection)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._selection)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each entry. Needs pandas."""
+        import pandas
+
+        return pandas.DataFrame(
+            map(vars, self), columns=[field.name for field in fields(EntryInfo)]
+        )
+
+    def _table(self) -> tuple[list[list[str]], str]:
+        shown, count = sorted(islice(self, _SHOWN), key=lambda info: info.age), len(self)
+        total = f"{count:,} {'entry' if count == 1 else 'entries'}"
+        return tabulate(shown), total if count <= _SHOWN else f"{_SHOWN} of {total}"
+
+    def __repr__(self) -> str:
+        table, caption = self._table()
+        return f"{text_table(table)}\n{caption}".lstrip()
+
+    def _repr_html_(self) -> str:
+        (header, *rows), caption = self._table()
+        return f"<div>{html_table(header, rows)}{html_note(caption)}</div>"
+
+
+def open_store(store: StoreOption | None) -> Guard:
+    settings = config.current()
+    if settings.stand_in is not None and store is None:
+        return guarded(settings.stand_in, None)
+    return guarded(settings.store if store is None else check_store_option(store), settings.secret)
+
+
+def entries(
+    *,
+    store: StoreOption | None = None,
+    namespace: str | None = None,
+    scope: Scope | Id | None = UNSET,
+) -> Entries:
+    """What is stored. A scope matches all that it covers, and `scope=None` the shared entries.
+
+    >>> entries(scope=Scope("acme")).to_pandas()
+    """
+    selection = Selection(open_store(store), namespace, scope)
+    next(iter(selection), None)  # so that a store that is down says so now
+    return Entries(selection)
+
+
+def purge(
+    *,
+    store: StoreOption | None = None,
+    namespace: str | None = None,
+    scope: Scope | Id | None = UNSET,
+    older_than: float | timedelta | None = None,
+    everything: bool = False,
+) -> int:
+    """Remove what matches, as in `entries`, and return how many.
+
+    >>> purge(scope=Scope("acme"))
+    >>> purge(older_than=timedelta(days=30))
+    """
+    if namespace is None and scope is UNSET and older_than is None and everything is not True:
+        raise ConfigError(
+            "purge() with no filter removes every entry. If you mean it, say everything=True."
+        )
+    if older_than is not None and not seconds(older_than) >= 0:
+        raise ConfigError("purge(): older_than must be seconds or a timedelta, from 0.")
+    guard = open_store(store)
+    plain = guarded(guard.store, None)  # entries from before there was a secret must go too
+    try:
+        views = dict.fromkeys([guard, plain])
+        count = sum(_purge(Selection(view, namespace, scope), older_than) for view in views)
+    except StoreError as error:
+        raise StoreError(f"purge(): {error}. Some entries may remain; run it again.") from None
+    if not count and is_unreadable(guard):
+        warn("purge() cannot read what is stored. Does it need CACHEDLLM_SECRET?")
+    return count
+
+
+def is_unreadable(store: Guard) -> bool:
+    """Whether it holds entries, and none for us: the secret is probably missing or wrong."""
+    return not any(Selection(store)) and any(guarded(store.store, None).rows(ENTRIES))
+
+
+def _purge(selection: Selection, older_than: object) -> int:
+    whole_tenant = not selection.scope or selection.scope.parts[1:] == (None, None)
+    if whole_tenant and selection.namespace is None and older_than is None:
+        # By address alone, so that what we cannot read goes as well.
+        with selection.store.directly() as store:
+            return selection.store.erase(store.scan(selection.prefix))
+    before = (
+        float("inf") if older_than is None else clock.now() - seconds(older_than) * MICROSECONDS
+    )
+    return selection.erase(lambda entry, _: entry.created <= before)

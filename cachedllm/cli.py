@@ -1,0 +1,69 @@
+"""The `cachedllm` command: its arguments. What it does is in `commands`, loaded only if needed."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def _duration(text: str) -> float:
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return float(match[1]) * _UNITS[match[2]]
+    raise argparse.ArgumentTypeError("give a number and a unit (s, m, h, d or w), as in 30m or 7d")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cachedllm",
+        description="Look after a store of cached model answers.",
+        epilog="For an encrypted store, set CACHEDLLM_SECRET. Each command has its own --help.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    where = "a directory or a Redis URL (default: CACHEDLLM_STORE, or the project's .cachedllm)"
+    parser.add_argument("--store", help=where)
+
+    def command(name: str, summary: str, filters: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        sub.add_argument("--store", default=argparse.SUPPRESS, help=where)
+        sub.add_argument("--json", action="store_true", help="print JSON")
+        if filters:
+            sub.add_argument("--namespace", help="only this namespace, by default a module's name")
+            sub.add_argument("--scope", "--tenant", dest="tenant", help="only this tenant")
+            sub.add_argument("--principal", help="only this principal of the tenant")
+        return sub
+
+    command("stats", "count the entries, and what they took to make, by function")
+    command("ls", "list the entries")
+    show = command("show", "print one entry with its answer", filters=False)
+    show.add_argument("key", help="its key, or the start of it, as ls prints")
+    purge = command("purge", "remove the entries that match")
+    purge.add_argument("--older-than", type=_duration, metavar="AGE", help="such as 30m or 7d")
+    purge.add_argument("--everything", action="store_true", help="needed if there is no filter")
+    export = command("export", "write the entries to a file, as JSON Lines")
+    export.add_argument("file", type=Path, metavar="FILE")
+    load = command("import", "read an export into the store", filters=False)
+    load.add_argument("file", type=Path, metavar="FILE")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    from cachedllm import commands
+    from cachedllm.display import printable
+    from cachedllm.errors import CachedLLMError
+
+    try:
+        commands.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `cachedllm ls | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (CachedLLMError, OSError) as error:
+        print(f"cachedllm: {printable(str(error))}", file=sys.stderr)
+        return 1
+    return 0

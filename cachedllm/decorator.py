@@ -1,0 +1,221 @@
+"""`cached_llm_call`, and the methods that it adds to a function."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
+
+from cachedllm import config
+from cachedllm.admin import Selection
+from cachedllm.batch import Batch
+from cachedllm.call import Call
+from cachedllm.context.handoff import call_within
+from cachedllm.context.state import CURRENT, Passage
+from cachedllm.errors import ConfigError
+from cachedllm.explain import Explanation, explain
+from cachedllm.function import name_of
+from cachedllm.keys.inputs import KeyInputs
+from cachedllm.options import checked_options
+from cachedllm.pipeline import Caching
+from cachedllm.scope import UNSET, ScopeOption
+from cachedllm.stats import Stats
+from cachedllm.stores.locate import StoreOption
+from cachedllm.wrapper import BoundWrapper, Wrapper
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+T = TypeVar("T")
+S = TypeVar("S")
+
+
+class CachedFunction(Protocol[P, R]):
+    """The type of a decorated function."""
+
+    __name__: str
+    __qualname__: str
+
+    @property
+    def __wrapped__(self) -> Callable[P, R]: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def cache_key(self, *args: P.args, **kwargs: P.kwargs) -> str: ...
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation: ...
+    def forget(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
+    def cache_clear(self) -> int: ...
+    def cache_info(self) -> Stats: ...
+
+    @overload
+    def map(
+        self: CachedFunction[..., Coroutine[Any, Any, T]],
+        inputs: Iterable[Any],
+        *,
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+        progress: bool = True,
+        **kwargs: Any,
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def map(
+        self: CachedFunction[..., T],
+        inputs: Iterable[Any],
+        *,
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+        progress: bool = True,
+        **kwargs: Any,
+    ) -> list[T]: ...
+
+    @overload
+    def __get__(
+        self: CachedFunction[Concatenate[type[S], Q], T], instance: S | None, owner: type[S], /
+    ) -> CachedFunction[Q, T]: ...
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: CachedFunction[Concatenate[S, Q], T], instance: S, owner: type | None = None, /
+    ) -> CachedFunction[Q, T]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
+
+
+class _Methods:
+    """Shared by the wrapper and its bound form, which has the instance."""
+
+    _self_wrapper: Caching
+    _self_instance: Any
+    __wrapped__: Any
+
+    def _self_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return Call(self._self_wrapper, self.__wrapped__, self._self_instance, args, kwargs)
+
+    def _self_prepared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        call = self._self_call(args, kwargs)
+        pending: Any = call.prepare(peek=True)
+        if pending is not None:  # an async key function, and this thread's loop may be busy with us
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(contextvars.copy_context().run, asyncio.run, pending).result()
+        return call
+
+    def cache_key(self, /, *args: Any, **kwargs: Any) -> str:
+        """The key of this call."""
+        return str(self._self_prepared(args, kwargs).key)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Would this call hit, and if not, why? Calls nothing and writes nothing."""
+        return explain(self._self_prepared(args, kwargs))
+
+    def forget(self, /, *args: Any, **kwargs: Any) -> bool:
+        """Remove this call's entry. Returns whether there was one."""
+        call = self._self_prepared(args, kwargs)
+        with call.function.store_job():
+            return bool(call.store.erase([call.address]))
+
+    def cache_clear(self) -> int:
+        """Remove what this function's current code wrote; inside a scope, that scope's only."""
+        function, state = self._self_wrapper, CURRENT.get()
+        settings, store, _ = function.place(config.current(state.sent or function.sent))
+        scope, ours = function.scope(state, settings), (function.name, function.keyer.origin())
+        with function.store_job():
+            return Selection(store, function.namespace, scope).erase(
+                lambda _, about: (
+                    (about.function, about.code) == ours and scope in (UNSET, about.owner)
+                )
+            )
+
+    def cache_info(self) -> Stats:
+        """The counts so far, in this process."""
+        return self._self_wrapper.stats.snapshot()
+
+    def map(
+        self,
+        inputs: Iterable[Any],
+        *,
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+        progress: bool = True,
+        **kwargs: Any,
+    ) -> Any:
+        """`f(x, **kwargs)` for each input, in order. Awaitable when the function is async."""
+        function = self._self_wrapper
+        if function.kind.endswith("generator"):
+            raise ConfigError(
+                f"{function.label} is a generator, which does nothing until it is read. "
+                "Map a cached function that reads it."
+            )
+        batch = Batch(function.label[:-2], inputs, concurrency, return_exceptions, progress)
+
+        def make_call(item: Any) -> Call:
+            return self._self_call((item,), kwargs)
+
+        if function.kind == "plain":
+            return batch.run(make_call)
+        return call_within(Passage(CURRENT.get().handed()), batch.run_async, [make_call], {})
+
+
+class _BoundCached(_Methods, BoundWrapper):
+    pass
+
+
+class _Cached(_Methods, Wrapper):
+    __bound_function_wrapper__ = _BoundCached
+
+
+class _Options(TypedDict, total=False):
+    store: StoreOption | None
+    ttl: float | timedelta | None
+    key_fields: Iterable[str] | None
+    ignore: Iterable[str]
+    scope: ScopeOption
+    require_scope: bool
+    key: str | Callable[[KeyInputs], str | Awaitable[str]] | None
+    bust: bool
+    namespace: str | None
+    version: str | None
+    revisions: Mapping[str, str | Callable[[], str]] | None
+    cacheable: bool | Callable[[KeyInputs], object]
+    cache_if: Callable[[Any], object] | None
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, T], /) -> CachedFunction[P, T]: ...
+
+
+@overload
+def cached_llm_call(function: None = None, /, **options: Unpack[_Options]) -> _Decorator: ...
+@overload
+def cached_llm_call(
+    function: Callable[P, T], /, **options: Unpack[_Options]
+) -> CachedFunction[P, T]: ...
+def cached_llm_call(function: Any = None, /, **options: Any) -> Any:
+    """Keep a function's answers, and reuse one when the same code is asked the same thing.
+
+    >>> @cached_llm_call(ttl=3600, ignore=("request_id",))
+    ... def ask(prompt: str, request_id: str = "") -> str: ...
+
+    store: a directory, a URL or a `Store`. By default, as `configure` says.
+    ttl: seconds, a timedelta, or None for no expiry. By default 300.
+    key_fields: the parameters, or paths into them, that are keyed. By default all.
+    ignore: arguments, paths into them, and variables that do not affect the answer.
+    scope: a `Scope`, a tenant id, None for shared, or a function that gives one on each call.
+    require_scope: refuse a call that has no scope.
+    key: a string, or a function of `KeyInputs`, in place of the code, arguments and reads.
+    bust: skip the read, and still write.
+    namespace: the logical owner of the entries. By default the module's name.
+    version: a label that stands in for the code.
+    revisions: labels, or functions that give them, for what the function cannot see.
+    cacheable: False, or a function of `KeyInputs`, to neither read nor write.
+    cache_if: a function of the result, in place of the default rule on what is worth keeping.
+    """
+    if function is None:
+        return lambda function: cached_llm_call(function, **options)
+    if not (callable(function) or isinstance(function, classmethod)):
+        raise ConfigError(
+            f"cached_llm_call() takes a function, not a {type(function).__name__}. "
+            "Give options by name, as in @cached_llm_call(ttl=3600)."
+        )
+    return _Cached(function, Caching(function, checked_options(f"{name_of(function)}()", options)))

@@ -1,0 +1,246 @@
+"""One call, top to bottom: key, read, claim, run, write. Each kind of function is a shell on it."""
+
+import inspect
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from cachedllm import flight
+from cachedllm.call import UNCACHEABLE, Call
+from cachedllm.clock import ticks
+from cachedllm.context.flows import Flow, Source, as_generator
+from cachedllm.context.state import Numbering
+from cachedllm.drivers import AWAITING, BLOCKING, Blocking, finish
+from cachedllm.errors import ReplayMissError
+from cachedllm.explain import explain
+from cachedllm.function import Function
+from cachedllm.run import Run, extend_life
+from cachedllm.streams.objects import is_lazy_manager, present, stream_form
+from cachedllm.streams.recording import Recording
+from cachedllm.streams.replay import Replay
+
+MISS: Any = object()
+_MOST_WAITS = 2  # after this many other calls have come to nothing, a caller runs its own
+
+
+class Caching(Function):
+    """What the wrapper calls."""
+
+    def __call__(self, wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        call = Call(self, wrapped, instance, args, kwargs)
+        if self.kind == "plain":
+            answer = look_up(call)
+            return complete(call) if answer is MISS else answer
+        if type(call.state.sample) is Numbering:
+            call.pending = call.prepare()  # calls are numbered as they are made
+        started: Any
+        if self.kind == "coroutine":
+            started = answer_later(call, AWAITING)
+        else:
+            started = as_generator(_Unstarted(call), self.kind == "async generator")
+        started.__qualname__ = self.name
+        return started
+
+
+def look_up(call: Call) -> Any:
+    """The first half of a plain call: its answer, or MISS."""
+    call.prepare()
+    if call.state.running:
+        _report_to_outer(call)
+    return MISS if call.bypass or call.bust else _serve(call, call.fetch(), BLOCKING)
+
+
+def complete(call: Call) -> Any:
+    """The second half."""
+    return finish(_miss(call, BLOCKING))
+
+
+async def answer_later(call: Call, driver: Blocking) -> Any:
+    """Both halves, for the kinds that start later than they are called."""
+    call.began = ticks()
+    if pending := call.pending or (call.key is None and call.prepare()):
+        await pending
+    if call.state.running:
+        _report_to_outer(call)
+    answer = MISS if call.bypass or call.bust else _serve(call, await _fetch(call, driver), driver)
+    return await _miss(call, driver) if answer is MISS else answer
+
+
+class _Unstarted:
+    """A generator function's flow. Like the generator, it does nothing until it is asked."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._flow: Flow | None = None
+
+    async def step(self, sent: Any = None, thrown: BaseException | None = None) -> Any:
+        if self._flow is None:
+            driver = BLOCKING if self._call.function.kind == "generator" else AWAITING
+            self._flow = await answer_later(self._call, driver)
+        assert self._flow is not None
+        return await self._flow.step(sent, thrown)
+
+    async def close(self) -> None:
+        if self._flow is not None:
+            await self._flow.close()
+
+
+def _report_to_outer(call: Call) -> None:
+    """A hit on an outer call would hand this one's answer to others, or skip its side effect."""
+    assert call.state.running
+    for outer in call.state.running.and_outer():
+        if call.bypass == UNCACHEABLE:
+            outer.spoiled = f"it calls {call.function.label}, which is not cacheable"
+        elif call.scope and not (outer.scope and call.scope.covers(outer.scope)):
+            outer.spoiled = (
+                f"it calls {call.function.label} in a private scope that is not its own. "
+                "Open that scope around the outer call"
+            )
+
+
+async def _fetch(call: Call, driver: Blocking) -> bytes | None:
+    return (
+        call.fetch() if getattr(call.store.store, "instant", False) else await driver.io(call.fetch)
+    )
+
+
+def _serve(call: Call, data: bytes | None, driver: Blocking) -> Any:
+    found = call.examine(data)
+    if found is None:
+        return MISS
+    entry, values = found
+    call.count_hit(entry)
+    if entry.ttl is not None and (call.ttl is None or call.ttl > entry.ttl) and not call.replay:
+        driver.soon(partial(extend_life, call, entry))
+    answer = values[0]
+    if entry.stream:
+        answer = _stream(call, Replay(call, values, entry.stream[0]), entry.stream)
+    return _ready(answer) if entry.awaited and driver.blocks else answer
+
+
+async def _ready(answer: Any) -> Any:
+    return answer
+
+
+def _stream(call: Call, flow: Flow, form: list[Any], original: Any = None) -> Any:
+    return flow if call.function.kind.endswith("generator") else present(flow, form, original)
+
+
+async def _miss(call: Call, driver: Blocking, begun: tuple[Run, Any] | None = None) -> Any:
+    """`begun` is a plain function's run and the awaitable that it returned, now awaited."""
+    if call.replay and call.bypass != UNCACHEABLE:
+        call.prepare(peek=True) if call.key is None else None
+        raise ReplayMissError(
+            f"Replay found no answer. {explain(call, with_values=False)}\n"
+            'Run it once with the mode "on", or with pytest --llm-cache=record.'
+        )
+    led: list[flight.Flight] = []
+    try:
+        answer = await _take_turn(call, driver, led)
+        if answer is not MISS:
+            return answer
+        run, start = begun or (Run(call), call.run)
+        return await _run(run, start, driver, led)
+    finally:
+        if led and not led[-1].done.done():
+            driver.soon(led[-1].land)
+
+
+async def _take_turn(call: Call, driver: Blocking, led: list[flight.Flight]) -> Any:
+    """Another caller's answer, or MISS when it is for us to run. `led` gets a flight that we lead."""
+    function = call.function
+    alone = call.bypass or call.bust or call.address in call.state.held
+    if (
+        alone
+        or function.kind.endswith("generator")
+        or (driver.blocks and function.gives_awaitables)
+    ):
+        return MISS
+    for _ in range(_MOST_WAITS):
+        ours, first = flight.join(call.store, call.address, awaited=not driver.blocks)
+        if first:
+            led.append(ours)
+            if await driver.io(ours.claim):
+                # Someone may have finished between our read and our claim.
+                return _serve(call, await _fetch(call, driver), driver)
+            led.pop()
+        if driver.blocks and (ours.awaited or ours.thread == threading.get_ident()):
+            return MISS  # waiting might stop the very loop or thread that has to answer
+        data = await driver.wait(ours.done) or await _fetch(call, driver)
+        if (answer := _serve(call, data, driver)) is not MISS:
+            return answer
+    return MISS
+
+
+async def _run(
+    run: Run, start: Callable[[], Any], driver: Blocking, led: list[flight.Flight]
+) -> Any:
+    call, began = run.call, ticks()
+    try:
+        with run.passage:
+            result = await (BLOCKING if call.function.kind.endswith("generator") else driver).run(
+                start
+            )
+    except BaseException:
+        run.fail()
+        call.count_run()
+        raise
+    run.timed(began)
+    if driver.blocks and inspect.isawaitable(result):
+        run.awaited = call.function.gives_awaitables = True
+        return _await_result(run, result)
+    try:
+        if form := stream_form(result, awaited=not driver.blocks):
+            return _pass_stream(run, result, form)
+        await _keep(run, result, driver, led)
+        return result
+    finally:
+        call.count_run()
+
+
+async def _await_result(run: Run, awaitable: Any) -> Any:
+    try:
+        return await _miss(run.call, AWAITING, (run, lambda: awaitable))
+    finally:
+        if inspect.iscoroutine(awaitable):
+            awaitable.close()  # if another caller's answer made it needless
+
+
+def _pass_stream(run: Run, stream: Any, form: list[Any]) -> Any:
+    call = run.call
+    if not call.bypass:
+        return _stream(call, Recording(run, stream, form[0], form), form, stream)
+    if form[1]:
+        run.end()
+        return stream
+    return _stream(call, Source(stream, form[0], run.passage), form)
+
+
+async def _keep(run: Run, result: Any, driver: Blocking, led: list[flight.Flight]) -> None:
+    data = None
+    try:
+        if run.call.bypass:
+            return
+        if is_lazy_manager(result):
+            run.refuse(
+                "manager",
+                "it is a context manager that has not sent its request yet. Decorate a generator "
+                "instead:\n    with client.messages.stream(...) as stream:\n"
+                "        yield from stream.text_stream\nThat is cached",
+            )
+        else:
+            data = run.seal_result(result)
+    finally:
+        run.end()
+    if data is not None:
+        await driver.io(partial(_write, run, data, led.pop() if led else None))
+
+
+def _write(run: Run, data: bytes, ours: flight.Flight | None) -> None:
+    written = False
+    try:
+        written = run.write(data)
+    finally:
+        if ours is not None:
+            ours.land(data if written else None)

@@ -1,0 +1,198 @@
+"""One call after its miss: the function runs, and its result is kept if it should be."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cachedllm import clock
+from cachedllm.advice import advise
+from cachedllm.call import LOST, Call
+from cachedllm.clock import MICROSECONDS, ticks
+from cachedllm.codec import Encoder, UnstorableError
+from cachedllm.context import hooks
+from cachedllm.context.state import Numbering, Passage, Running
+from cachedllm.entry import About, Entry, parse
+from cachedllm.errors import KeyFieldError, StoreError
+from cachedllm.keys import files
+from cachedllm.keys.outcomes import fallbacks
+from cachedllm.marks import named_marks, readable_inputs
+from cachedllm.packing import pack
+from cachedllm.scope import UNSET
+from cachedllm.worth import judge
+
+
+class Run:
+    """The function runs inside `passage`, so that what happens within it reports to `running`."""
+
+    awaited = False  # a plain function returned an awaitable
+    seconds = 0.0
+
+    def __init__(self, call: Call) -> None:
+        self.call, function, state = call, call.function, call.state
+        self.started = clock.now()
+        self.encoder = Encoder(call.finder)
+        watched = not call.bypass and call.is_derived
+        records = watched or bool(state.running and state.running.records)
+        self.running = Running(state.running, call.scope, function.keyer.root, records)
+        if watched:
+            self._watch()
+        elif call.bypass == LOST:
+            function.warn(
+                LOST,
+                "this call has lost its context, so it ran uncached: the block that it may belong "
+                "to did not reach it. Wrap the work that makes it in carry(), or give it a "
+                "cache_context of its own. If its answers are for everyone, say scope=None.",
+            )
+        stores = not call.bypass
+        self.inputs = readable_inputs(call) if stores and call.settings.keep_inputs else None
+        self.passage = Passage(
+            state,
+            key=UNSET,
+            sample=call.sample if call.numbered else state.sample,
+            inherited=call.scope,
+            running=self.running,
+            held=(*state.held, call.address),
+        )
+
+    def _watch(self) -> None:
+        plans = [plan for plan, _ in self.call.request.plans]
+        self.running.memoizers = [memoizer for plan in plans for memoizer in plan.memoizers]
+        files.watch()
+        if any(plan.uses_threads for plan in plans):
+            hooks.install()  # a running call is a block too: its scope must reach its own workers
+        if self.call.label is None:
+            advise(self.call)
+
+    def end(self) -> None:
+        self.running.open = False
+        self.passage.close()
+
+    def fail(self) -> None:
+        self.end()
+        if self.call.numbered:
+            numbering: Numbering
+            (numbering, key), self.call.numbered = self.call.numbered, None
+            numbering.give_back(key, self.call.sample)
+
+    def refuse(self, cause: object, why: str) -> None:
+        self.call.function.warn(cause, f"the result was not stored, because {why}.")
+
+    def encode(self, value: Any) -> bytes | None:
+        try:
+            return self.encoder.encode(value)
+        except UnstorableError as error:
+            self.refuse(str(error), str(error))
+            return None
+
+    def kept_its_inputs(self) -> bool:
+        """A hit would skip a change that the call made to its own inputs."""
+        call = self.call
+        if not call.is_derived:
+            return True
+        try:
+            name = call.function.keyer.changed_by_call(call.request, call.bind()[1])
+        except KeyFieldError:
+            name = "an argument"
+        if name:
+            self.refuse(
+                ("changed", name),
+                f"{name} changed during the call, and a hit would skip that. Decorate the inner "
+                "call that only asks the model; or if it does not affect the answer, use "
+                f"ignore=({name!r},)",
+            )
+        return not name
+
+    def seal_result(self, result: Any) -> bytes | None:
+        """The entry for a result, or None if it is not to be stored."""
+        call = self.call
+        worthy, usage = judge(result)
+        fallback = worthy and any(
+            fallbacks(code).include(result) for code in call.function.own_code
+        )
+        if call.function.options.cache_if:
+            if not call.accepts([result], is_stream=False):
+                return None
+        elif fallback or not worthy:
+            if fallback:
+                self.refuse_fallback()
+            return None
+        if not self.kept_its_inputs() or (value := self.encode(result)) is None:
+            return None
+        return self.seal([value], worthy and not fallback, usage)
+
+    def refuse_fallback(self) -> None:
+        self.refuse(
+            "fallback",
+            "it is what an except block gives, and one failure would be the answer for good. "
+            "Catch the error outside the cached function, or decide with cache_if",
+        )
+
+    def seal(
+        self,
+        values: list[bytes],
+        worthy: bool,
+        usage: Sequence[Any],
+        stream: list[Any] | None = None,
+    ) -> bytes | None:
+        call, function, running = self.call, self.call.function, self.running
+        usage = [list(each) for each in usage or running.usage]
+        if running.outer:
+            running.outer.usage += usage
+        if running.spoiled:
+            self.refuse(running.spoiled, running.spoiled)
+            return None
+        about = About(
+            function.namespace,
+            function.name,
+            list(call.scope.parts) if call.scope else None,
+            function.keyer.origin(),
+            named_marks(call),
+            self.inputs,
+            self.started if call.bust else 0,
+        )
+        return Entry(
+            call.address,
+            clock.now(),
+            call.ttl,
+            self.seconds,
+            usage,
+            files.recorded(running) if call.is_derived else [],
+            worthy,
+            self.awaited,
+            stream,
+            values,
+            pack(list(about)),
+        ).to_bytes()
+
+    def write(self, data: bytes) -> bool:
+        """Store the entry. False if a newer answer was there: a slow call does not undo a bust."""
+        call, store = self.call, self.call.store
+        life = store.life(call.ttl)
+        try:
+            if call.seen is None and not call.bust and store.add(call.address, data, life):
+                return True
+            there = store.get(call.address)
+            other = parse(call.address, there)
+            if (
+                other
+                and other.is_sound()
+                and (other.about.busted > self.started if call.bust else there != call.seen)
+            ):
+                return False
+            store.set(call.address, data, life)
+        except StoreError as error:
+            call.fault(error, " The old answer may remain after this bust." * call.bust)
+        return True
+
+    def timed(self, began: float) -> None:
+        self.seconds += ticks() - began
+
+
+def extend_life(call: Call, entry: Entry) -> None:
+    """A reader with a longer TTL keeps the entry for that long."""
+    left = call.ttl and call.ttl - (call.now - entry.created) / MICROSECONDS
+    try:
+        if call.store.get(call.address) == call.seen:
+            data = entry._replace(ttl=call.ttl).to_bytes()
+            call.store.set(call.address, data, call.store.life(left))
+    except StoreError:
+        pass  # a read-only store serves its hits all the same

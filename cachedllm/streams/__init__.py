@@ -1,0 +1,1 @@
+"""Streams: recorded as they pass, and replayed on a hit."""

@@ -1,0 +1,84 @@
+"""Every test gets a store of its own and clean settings, and fails on an unexpected warning."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+
+import freezegun
+import pytest
+
+from cachedllm import CacheWarning, config
+from tests.support.provider import Provider
+
+ROOT = Path(__file__).parent.parent
+
+# No library may look for a network: each client is pointed at the loopback provider.
+os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", AWS_EC2_METADATA_DISABLED="true")
+freezegun.configure(default_ignore_list=["_pytest", "transformers", "torch"])
+
+
+@pytest.fixture(autouse=True)
+def store_dir(tmp_path, monkeypatch):
+    """The default store, for this process and those that it starts."""
+    for name in [name for name in os.environ if name.startswith("CACHEDLLM_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CACHEDLLM_STORE", str(tmp_path / "store"))
+    yield tmp_path / "store"
+    config._configured.clear()
+    config.configure()
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_warnings():
+    """Expect one with `pytest.warns(CacheWarning, match=...)`."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CacheWarning)
+        yield
+    assert [str(each.message) for each in caught if each.category is CacheWarning] == []
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture
+def openai_client(provider):
+    import openai
+
+    with openai.OpenAI(base_url=f"{provider.url}/v1", api_key="sk-test", max_retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs source as `script.py` in a new process, and gives what it printed."""
+
+    def run(source, *args, name="script.py", env=None, warns=False):
+        (tmp_path / name).write_text(textwrap.dedent(source), encoding="utf-8")
+        done = subprocess.run(
+            [sys.executable, "-B", name, *map(str, args)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=180,
+        )
+        assert done.returncode == 0, done.stderr
+        assert ("CacheWarning" in done.stderr) == warns, done.stderr
+        return done.stdout.strip()
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI everything is installed, so a skip there is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+    return report
