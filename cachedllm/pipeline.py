@@ -148,7 +148,7 @@ async def _miss(call: Call, driver: Blocking, begun: tuple[Run, Any] | None = No
 
 
 async def _take_turn(call: Call, driver: Blocking, led: list[flight.Flight]) -> Any:
-    """Another caller's answer, or MISS when it is for us to run. `led` gets a flight that we lead."""
+    """Another caller's answer, or MISS when we are to run. `led` gets the flight that we lead."""
     function = call.function
     alone = call.bypass or call.bust or call.address in call.state.held
     if (
