@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cachedllm.config import DEFAULT_TTL, configure
     from cachedllm.context.blocks import cache_context, carry
     from cachedllm.context.state import Block
-    from cachedllm.decorator import CachedFunction, cached_llm_call
+    from cachedllm.decorator import cached_llm_call
     from cachedllm.errors import (
         CachedLLMError,
         CacheWarning,
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cachedllm.keys.inputs import KeyInputs, build_key
     from cachedllm.kinds import register
     from cachedllm.scope import Scope
+    from cachedllm.signatures import CachedFunction
     from cachedllm.stats import CallInfo, Stats
 else:
     # Each name is loaded when it is first asked for, since wrapt alone takes most of 50 ms.

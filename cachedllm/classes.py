@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 
 from cachedllm.kinds import Kind
 from cachedllm.origins import (
@@ -143,8 +143,10 @@ def _fill(instance: Any, fields: dict[str, Any]) -> Any:
 
 
 @per_type
-def reference(cls: type) -> str:
+def reference(cls: Any) -> str:
     """`module:Name:checksum of its fields`, then `|` and the same for each type argument."""
+    if isinstance(cls, TypeVar):
+        return f"{module_of(cls)}:{cls.__name__}:"
     origin = generic_origin(cls)
     name = f"{module_of(origin)}:{origin.__qualname__}:{_checksum(origin):x}"
     if origin is not cls:
@@ -155,6 +157,8 @@ def reference(cls: type) -> str:
 
 
 def _is_argument(cls: Any) -> bool:
+    if isinstance(cls, TypeVar):  # as in what OpenAI's `.parse` returns
+        return find(cls.__module__, cls.__name__) is cls
     return cls in (str, int, float, bool) or (
         kind_of(cls) is not None and generic_origin(cls) is cls
     )
@@ -203,13 +207,15 @@ class Finder:
         same = reference(cls) == first
         if not same and is_model(cls) and not is_users_class(cls):
             return _upgraded(cls), True
+        arguments = tuple(map(self._find, rest))
         if same and rest:
-            arguments = tuple(map(self._find, rest))
-            cls = cls[arguments] if all(map(_is_argument, arguments)) else None
+            fitting = is_model(cls) and all(map(_is_argument, arguments))
+            cls = cls[arguments] if fitting else None
         load = _loader(cls) if same else None
         if load is None:
             raise LookupError(name)
-        return load, not (rest or is_users_class(cls))
+        lasting = not any(isinstance(c, type) and is_users_class(c) for c in (cls, *arguments))
+        return load, lasting
 
     def _find(self, name: str) -> Any:
         for cls in self._met:
@@ -223,7 +229,7 @@ class Finder:
                 if package(imported) == package(module):
                     importlib.import_module(imported)
         found = find(module, qualname)
-        return found if isinstance(found, type) else self._made[name]
+        return found if isinstance(found, type | TypeVar) else self._made[name]
 
 
 _RESULT_PREFIXES = tuple(f"{module}." for module in (*RESULT_MODULES, "pydantic.networks"))

@@ -1,13 +1,15 @@
 """`cached_llm_call`, and the methods that it adds to a function."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Unpack,
+    overload,
+)
 
 from cachedllm import config
 from cachedllm.admin import Selection
@@ -18,80 +20,36 @@ from cachedllm.context.state import CURRENT, Passage
 from cachedllm.errors import ConfigError
 from cachedllm.explain import Explanation, explain
 from cachedllm.function import name_of
-from cachedllm.keys.inputs import KeyInputs
 from cachedllm.options import checked_options
 from cachedllm.pipeline import Caching
-from cachedllm.scope import UNSET, ScopeOption
+from cachedllm.scope import UNSET
+from cachedllm.signatures import (
+    CachedClassMethod,
+    CachedFunction,
+    CachedMethod,
+    ClassMethod,
+    Decorator,
+    Method,
+    Options,
+    P,
+    R,
+    S,
+)
 from cachedllm.stats import Stats
-from cachedllm.stores.locate import StoreOption
 from cachedllm.wrapper import BoundWrapper, Wrapper
-
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R")
-T = TypeVar("T")
-S = TypeVar("S")
-
-
-class CachedFunction(Protocol[P, R]):
-    """The type of a decorated function."""
-
-    __name__: str
-    __qualname__: str
-
-    @property
-    def __wrapped__(self) -> Callable[P, R]: ...
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
-    def cache_key(self, *args: P.args, **kwargs: P.kwargs) -> str: ...
-    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation: ...
-    def forget(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
-    def cache_clear(self) -> int: ...
-    def cache_info(self) -> Stats: ...
-
-    @overload
-    def map(
-        self: CachedFunction[..., Coroutine[Any, Any, T]],
-        inputs: Iterable[Any],
-        *,
-        concurrency: int = 8,
-        return_exceptions: bool = False,
-        progress: bool = True,
-        **kwargs: Any,
-    ) -> Coroutine[Any, Any, list[T]]: ...
-    @overload
-    def map(
-        self: CachedFunction[..., T],
-        inputs: Iterable[Any],
-        *,
-        concurrency: int = 8,
-        return_exceptions: bool = False,
-        progress: bool = True,
-        **kwargs: Any,
-    ) -> list[T]: ...
-
-    @overload
-    def __get__(
-        self: CachedFunction[Concatenate[type[S], Q], T], instance: S | None, owner: type[S], /
-    ) -> CachedFunction[Q, T]: ...
-    @overload
-    def __get__(self, instance: None, owner: type, /) -> Self: ...
-    @overload
-    def __get__(
-        self: CachedFunction[Concatenate[S, Q], T], instance: S, owner: type | None = None, /
-    ) -> CachedFunction[Q, T]: ...
-    @overload
-    def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
 
 
 class _Methods:
     """Shared by the wrapper and its bound form, which has the instance."""
 
-    _self_wrapper: Caching
-    _self_instance: Any
-    __wrapped__: Any
+    if TYPE_CHECKING:  # at run time, annotations here would hide the function's own
+        _self_wrapper: Caching
+        _self_instance: Any
+        __wrapped__: Any
 
     def _self_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return Call(self._self_wrapper, self.__wrapped__, self._self_instance, args, kwargs)
+        instance = getattr(self.__wrapped__, "__self__", self._self_instance)
+        return Call(self._self_wrapper, self.__wrapped__, instance, args, kwargs)
 
     def _self_prepared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         call = self._self_call(args, kwargs)
@@ -165,32 +123,20 @@ class _Cached(_Methods, Wrapper):
     __bound_function_wrapper__ = _BoundCached
 
 
-class _Options(TypedDict, total=False):
-    store: StoreOption | None
-    ttl: float | timedelta | None
-    key_fields: Iterable[str] | None
-    ignore: Iterable[str]
-    scope: ScopeOption
-    require_scope: bool
-    key: str | Callable[[KeyInputs], str | Awaitable[str]] | None
-    bust: bool
-    namespace: str | None
-    version: str | None
-    revisions: Mapping[str, str | Callable[[], str]] | None
-    cacheable: bool | Callable[[KeyInputs], object]
-    cache_if: Callable[[Any], object] | None
-
-
-class _Decorator(Protocol):
-    def __call__(self, function: Callable[P, T], /) -> CachedFunction[P, T]: ...
-
-
 @overload
-def cached_llm_call(function: None = None, /, **options: Unpack[_Options]) -> _Decorator: ...
+def cached_llm_call(function: None = None, /, **options: Unpack[Options]) -> Decorator: ...
 @overload
 def cached_llm_call(
-    function: Callable[P, T], /, **options: Unpack[_Options]
-) -> CachedFunction[P, T]: ...
+    function: Method[S, P, R], /, **options: Unpack[Options]
+) -> CachedMethod[S, P, R]: ...
+@overload
+def cached_llm_call(
+    function: ClassMethod[S, P, R], /, **options: Unpack[Options]
+) -> CachedClassMethod[S, P, R]: ...
+@overload
+def cached_llm_call(
+    function: Callable[P, R], /, **options: Unpack[Options]
+) -> CachedFunction[P, R]: ...
 def cached_llm_call(function: Any = None, /, **options: Any) -> Any:
     """Keep a function's answers, and reuse one when the same code is asked the same thing.
 

@@ -13,6 +13,7 @@ FORMAT = 1
 ENTRIES = "entry:"
 _MAGIC = b"CLM" + bytes([FORMAT])
 _ADDRESS = re.compile(r"entry:\w{16}:\w{16}:[0-9a-f]*:[0-9a-f]{64}")
+_USAGE = [str, int, int, int, int]
 _CLOCK_SKEW = 5 * MICROSECONDS  # how far ahead of ours the writer's clock may be
 
 
@@ -56,28 +57,33 @@ class Entry(NamedTuple):
     def is_fresh(self, ttl: float | None, now: int) -> bool:
         return ttl is None or -_CLOCK_SKEW <= now - self.created < round(ttl * MICROSECONDS)
 
+    def is_usable(self) -> bool:
+        """Whether the parts that a hit relies on have their types. May raise if they do not."""
+        for used in self.usage:
+            if list(map(type, used)) != _USAGE:
+                return False
+        return (
+            0 <= self.created < 2e17
+            and 0 <= self.seconds < 1e12
+            and (self.ttl is None or 0 < self.ttl <= 1e12)
+            and (self.stream is None or list(map(type, self.stream)) == [bool, str, str])
+            and type(self.files) is type(self.usage) is list
+            and len(self.values) > 0
+        )
+
     def is_sound(self) -> bool:
         """Whether every part has its type, and the address is the owner's. Too slow for a hit."""
         try:
             about = self.about
             owner = about.owner.parts if about.owner else (None, None, None)
-            texts = [
-                about.code,
-                *about.marks,
-                *about.marks.values(),
-                *(about.inputs or {}).values(),
-            ]
+            texts = [about.namespace, about.function, about.code, *about.marks.values()]
+            texts += [*(about.inputs or {}).values(), *[name for name, _ in self.files]]
             return (
-                self.address.startswith(owner_prefix(about.namespace, about.function, owner))
+                self.is_usable()
+                and self.address.startswith(owner_prefix(about.namespace, about.function, owner))
                 and _ADDRESS.fullmatch(self.address) is not None
-                and all(type(text) is str for text in (about.namespace, about.function, *texts))
-                and 0 <= self.created < 2e17
-                and (self.ttl is None or 0 < self.ttl <= 1e12)
-                and 0 <= self.seconds < 1e12
                 and about.busted >= 0
-                and all(list(map(type, used)) == [str, int, int, int, int] for used in self.usage)
-                and all(type(name) is str for name, _ in self.files)
-                and (self.stream is None or list(map(type, self.stream)) == [bool, str, str])
+                and {type(text) for text in texts} == {str}
                 and {type(value) for value in self.values} == {bytes}
             )
         except (ValueError, TypeError, AttributeError):
@@ -97,9 +103,9 @@ def parse(address: str, data: Any) -> Entry | None:
         return None
     try:
         entry = Entry._make(unpack(body))
+        return entry if entry.address == address and entry.is_usable() else None
     except (ValueError, TypeError):
         return None
-    return entry if entry.address == address else None
 
 
 # An address is `entry:tenant:owner:prompt:key`, each part a digest, so that one scan finds a

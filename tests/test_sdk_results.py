@@ -1,0 +1,126 @@
+"""What the real SDKs return comes back whole in a new process."""
+
+import json
+
+import pytest
+
+SCRIPT = """
+    import asyncio, json, sys, warnings
+    from pydantic import BaseModel
+    from cachedllm import cached_llm_call
+
+    URL = sys.argv[1]
+    MESSAGES = [{{"role": "user", "content": "Hello"}}]
+
+    class Line(BaseModel):
+        sku: str
+
+    class Invoice(BaseModel):
+        total: int
+        lines: list[Line]
+
+    def whole(value):
+        "Every type and every attribute, private ones included."
+        if isinstance(value, BaseModel):
+            state = value.__getstate__() | {{"__pydantic_fields_set__": sorted(value.model_fields_set)}}
+            return [type(value).__name__, whole(state)]
+        if hasattr(value, "items"):
+            return {{name: whole(part) for name, part in value.items() if "cookie" not in name.lower()}}
+        if isinstance(value, list | tuple):
+            return [type(value).__name__, *map(whole, value)]
+        return [type(value).__name__, str(value)]
+
+    {setup}
+    ask = cached_llm_call(lambda: {call})
+    result = ask()
+    if asyncio.iscoroutine(result):
+        result = asyncio.run(result)
+    print(json.dumps([whole(result), isinstance({parsed}, Invoice)]))
+"""
+OPENAI = "import openai; client = openai.OpenAI(base_url=URL + '/v1', api_key='k')"
+ANTHROPIC = "import anthropic; client = anthropic.Anthropic(base_url=URL, api_key='k')"
+GEMINI = (
+    "from google import genai; client = genai.Client(api_key='k', http_options={'base_url': URL})"
+)
+LANGCHAIN = (
+    "from langchain_openai import ChatOpenAI; from langchain_core.output_parsers import StrOutputParser;"
+    "llm = ChatOpenAI(base_url=URL + '/v1', api_key='k', include_response_headers=True)"
+)
+CHAT = "model='gpt-5', messages=MESSAGES"
+CASES = {
+    "OpenAI chat": (OPENAI, f"client.chat.completions.create({CHAT})", None),
+    "OpenAI async": (
+        OPENAI.replace(".Open", ".AsyncOpen"),
+        f"client.chat.completions.create({CHAT})",
+        None,
+    ),
+    "OpenAI parse": (
+        OPENAI,
+        f"client.chat.completions.parse({CHAT}, response_format=Invoice)",
+        "result.choices[0].message.parsed",
+    ),
+    "Responses parse": (
+        OPENAI,
+        "client.responses.parse(model='gpt-5', input='Hello', text_format=Invoice)",
+        "result.output_parsed",
+    ),
+    "embeddings": (OPENAI, "client.embeddings.create(model='e', input=['a', 'b'])", None),
+    "Anthropic": (ANTHROPIC, f"client.messages.create({CHAT}, max_tokens=9)", None),
+    "Gemini parsed": (
+        GEMINI,
+        "client.models.generate_content(model='g', contents='Hello', config="
+        "{'response_mime_type': 'application/json', 'response_schema': Invoice})",
+        "result.parsed",
+    ),
+    "LangChain": (LANGCHAIN, "[llm.invoke('Hello'), (llm | StrOutputParser()).invoke('Hi')]", None),
+    "LangChain parsed": (
+        LANGCHAIN,
+        "llm.with_structured_output(Invoice, include_raw=True).invoke('Hello')",
+        "result['parsed']",
+    ),
+    "instructor": (
+        f"{OPENAI}; import instructor; client = instructor.from_openai(client)",
+        f"client.chat.completions.create({CHAT}, response_model=Invoice)",
+        "result",
+    ),
+    "LiteLLM": (
+        "import litellm",
+        "litellm.completion('openai/m', MESSAGES, api_base=URL + '/v1', api_key='k')",
+        None,
+    ),
+    "Bedrock": (
+        "import boto3; client = boto3.client('bedrock-runtime', 'eu-west-1', endpoint_url=URL, "
+        "aws_access_key_id='k', aws_secret_access_key='k')",
+        "client.converse(modelId='m', messages=[{'role': 'user', 'content': [{'text': 'Hi'}]}])",
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_result_comes_back_whole_in_a_new_process(name, provider, python, store_dir):
+    setup, call, parsed = CASES[name]
+    script = SCRIPT.format(setup=setup, call=call, parsed=parsed)
+    first = json.loads(python(script, provider.url))
+    requests = provider.count
+    assert json.loads(python(script, provider.url)) == first
+    assert provider.count == requests > 0
+    assert first[1] == bool(parsed)
+    assert not any(b"cookie-" in file.read_bytes() for file in store_dir.iterdir())
+
+
+def test_an_sdk_method_can_be_decorated_as_it_is(provider, openai_client):
+    from cachedllm import cached_llm_call
+
+    create = cached_llm_call(openai_client.chat.completions.create)
+    messages = [{"role": "user", "content": "Hello"}]
+    first, again = (create(model="gpt-5", messages=messages) for _ in range(2))
+    assert (again, again._request_id, again.unknown_field) == (first, "req_1", {"kept": True})
+    assert create(model="gpt-5", messages=messages, temperature=0) != first
+    elsewhere = openai_client.with_options(base_url=f"{provider.url}/other")
+    assert (
+        cached_llm_call(elsewhere.chat.completions.create)(model="gpt-5", messages=messages)
+        != first
+    )
+    with pytest.raises(TypeError, match="Missing required arguments"):
+        create(model="gpt-5")
