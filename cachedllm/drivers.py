@@ -7,6 +7,7 @@ import asyncio
 import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -63,14 +64,28 @@ class Awaiting(Blocking):
         return future.result()
 
     async def wait(self, future: Future[T]) -> T | None:
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:  # trio, say: it cannot be woken from here, so it does not wait
+        loop = running_loop()
+        if loop is None:  # trio, say: it cannot be woken from here, so it does not wait
             return None
-        return await asyncio.shield(asyncio.wrap_future(future, loop=loop))
+        done = asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # the waiter was cancelled, and its loop has closed
+                loop.call_soon_threadsafe(done.set)
+
+        future.add_done_callback(wake)
+        await done.wait()
+        return future.result()
 
     def soon(self, operation: Callable[[], object]) -> None:
         _submit(operation)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def _submit(operation: Callable[[], T]) -> Future[T]:
@@ -84,6 +99,7 @@ def _submit(operation: Callable[[], T]) -> Future[T]:
 
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since threads do not survive a fork."""
     return ThreadPoolExecutor(16, "cachedllm")
 
 

@@ -1,143 +1,130 @@
-"""One call for many callers.
+"""A call in flight, which the identical calls in this process share.
 
-Within a process, callers of one address share a flight. Across processes, the flight's first caller
-takes a lease in the store. One thread, the keeper, renews our leases and watches those of others,
-so a caller only ever waits on a future.
+Its first caller takes the lease. One thread, the keeper, renews our leases and watches those of
+other processes, so a caller only ever waits on a future.
 """
 
+import asyncio
 import os
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 
+from cachedllm import lease
 from cachedllm.clock import ticks
-from cachedllm.errors import StoreError
+from cachedllm.drivers import running_loop
 from cachedllm.stores.guard import Guard
-from cachedllm.stores.protocol import LEASES
 
-LEASE = 8.0  # seconds until a killed caller's lease runs out
-_RENEW = 1.5
-_POLL = 0.025
-_TOKEN = 17  # bytes of a lease that name its holder. The rest changes at each renewal.
-_AWAITED, _BLOCKING = b"a", b"b"
-
-_flights: dict[tuple[Guard, str], "Flight"] = {}
-_lock = threading.Lock()
-_wake = threading.Event()
-_keeper_runs = False
+_POLL = 0.025  # seconds between looks at another process's lease
 
 
 class Flight:
-    def __init__(self, store: Guard, address: str, awaited: bool) -> None:
+    def __init__(self, store: Guard, key: str, awaited: bool) -> None:
         self.done: Future[bytes | None] = Future()  # the entry, if it was made in this process
-        self.awaited = awaited  # whether the call that is running is a coroutine
-        self.thread = threading.get_ident()
-        self._store, self._address = store, address
-        self._lease = LEASES + address.rpartition(":")[2]
-        self._token = (_AWAITED if awaited else _BLOCKING) + os.urandom(_TOKEN - 1)
-        self._held = self._landed = False
-        self._watched: bytes | None = None  # another process's lease, as we last saw it
-        self._since = ticks()  # the latest renewal, ours or theirs
-        self._lock = threading.Lock()
+        self.lease = lease.Lease(store, key, awaited)
+        self.thread: int | None = threading.get_ident()  # that runs the call, if one of ours does
+        self._task = asyncio.current_task() if awaited and running_loop() else None
+        self._alive = ticks()  # when the task's event loop last showed that it runs
+        self._name = store, key
+        self._lock = threading.RLock()
 
-    def claim(self) -> bool:
-        """Take the lease. If another process has it, the flight is the keeper's to land."""
+    def join(self) -> "Flight":
+        """The flight that is under way for this key. If there is none, it is this one."""
+        return _flights.setdefault(self._name, self)
+
+    def take_off(self) -> bool:
+        """Whether the call is ours to run. If it is another process's, the keeper lands us."""
         with self._lock:
-            if self._landed:
-                return False
-            theirs = None
-            with suppress(StoreError):  # without the store, we can still merge our own callers
-                for _ in range(3):
-                    self._held = self._store.add(self._lease, self._token, LEASE)
-                    if self._held or (theirs := self._store.get(self._lease)):
-                        break
-            self._since, self._watched = ticks(), theirs
-            if theirs:
-                self.awaited, self.thread = theirs.startswith(_AWAITED), 0
-        _keep(at_once=bool(theirs))
-        return not theirs
+            # Its caller may have been cancelled. And with no keeper, a lease would never end.
+            if not self.done.done() and _keeper.adopt(self):
+                self.lease.take()
+            if not self.lease.theirs:
+                return True
+            self.thread = self._task = None
+        _keeper.wake.set()
+        return False
 
     def land(self, entry: bytes | None = None) -> None:
         """Release the lease and wake the waiters. Safe to call again."""
         with self._lock:
-            if self._landed or self._watched:
+            if self.lease.theirs:
                 return
-            self._landed = True
-            # With an answer the waiters go first. Without, the next one needs the lease gone.
-            if entry is not None:
-                self._wake_waiters(entry)
-            if self._held:
-                with suppress(StoreError):  # it will run out
-                    if (self._store.get(self._lease) or b"").startswith(self._token):
-                        self._store.delete(self._lease)
-            if entry is None:
-                self._wake_waiters(None)
-
-    def _wake_waiters(self, entry: bytes | None) -> None:
-        _flights.pop((self._store, self._address), None)
-        self.done.set_result(entry)
+            try:
+                self.lease.release()
+            finally:
+                if _flights.get(self._name) is self:
+                    del _flights[self._name]
+                if not self.done.done():
+                    self.done.set_result(entry)
+            if not self.lease.ours:
+                _keeper.flights.discard(self)
 
     def tend(self) -> None:
-        if self._watched:
-            if not self._still_theirs(self._watched):
-                self._watched = None
+        with self._lock:
+            if self.lease.theirs:
+                self.lease.watch()
                 self.land()
-        elif self._held and ticks() - self._since > _RENEW:
-            with self._lock, suppress(StoreError):
-                if not self._landed:
-                    self._store.set(self._lease, self._token + os.urandom(4), LEASE)
-                    self._since = ticks()
+            elif self.done.done() or self._is_stuck():
+                self.land()
+            else:
+                self.lease.renew()
 
-    def _still_theirs(self, last: bytes) -> bool:
-        with suppress(StoreError):
-            lease = self._store.get(self._lease) or b""
-            if lease != last and lease[:_TOKEN] == last[:_TOKEN]:
-                self._since, self._watched = ticks(), lease
-            if lease == self._watched:
-                if ticks() - self._since < LEASE + 0.5:
-                    return True
-                self._store.delete(
-                    self._lease
-                )  # under frozen time the store would keep it for ever
-        return False
+    def _is_stuck(self) -> bool:
+        """Whether its event loop has stopped, or is blocked, perhaps on one of our waiters."""
+        if self._task is None:
+            return False
+        loop = self._task.get_loop()
+        if asyncio.current_task(loop) is self._task:  # it is the call itself that blocks
+            self._show_life()
+        with suppress(RuntimeError):  # the loop is closed
+            loop.call_soon_threadsafe(self._show_life)
+        return ticks() - self._alive > lease.TERM
 
-
-def join(store: Guard, address: str, awaited: bool) -> tuple[Flight, bool]:
-    """The flight for this address, and whether the caller is the first on it."""
-    new = Flight(store, address, awaited)
-    flight = _flights.setdefault((store, address), new)
-    return flight, flight is new
+    def _show_life(self) -> None:
+        self._alive = ticks()
 
 
-def _keep(at_once: bool) -> None:
-    global _keeper_runs
-    with _lock, suppress(RuntimeError):  # no new threads at shutdown
-        if not _keeper_runs:
-            threading.Thread(target=_keeper, name="cachedllm-leases", daemon=True).start()
-            _keeper_runs = True
-    if at_once:
-        _wake.set()
+class _Keeper:
+    """Its thread runs only while there are flights to tend."""
+
+    def __init__(self) -> None:
+        self.flights: set[Flight] = set()
+        self._running = False
+        self._lock = threading.Lock()
+        self.wake = threading.Event()
+
+    def adopt(self, flight: Flight) -> bool:
+        with self._lock:
+            if not self._running:
+                try:
+                    threading.Thread(target=self._run, name="cachedllm-leases", daemon=True).start()
+                except RuntimeError:  # no new threads at shutdown
+                    return False
+                self._running = True
+            self.flights.add(flight)
+        return True
+
+    def _run(self) -> None:
+        while True:
+            watching = any(flight.lease.theirs for flight in self.flights.copy())
+            self.wake.wait(_POLL if watching else lease.TERM / 16)
+            self.wake.clear()
+            with self._lock:
+                if not self.flights:
+                    self._running = False
+                    return
+            for flight in self.flights.copy():
+                flight.tend()
 
 
-def _keeper() -> None:
-    global _keeper_runs
-    while True:
-        watching = any(flight._watched for flight in _flights.copy().values())
-        _wake.wait(_POLL if watching else _RENEW / 3)
-        _wake.clear()
-        with _lock:
-            flights = list(_flights.copy().values())
-            if not flights:
-                _keeper_runs = False
-                return
-        for flight in flights:
-            flight.tend()
+_flights: dict[tuple[Guard, str], Flight] = {}
+_keeper = _Keeper()
 
 
 def _after_fork() -> None:
-    global _lock, _wake, _keeper_runs
+    global _keeper
     _flights.clear()
-    _lock, _wake, _keeper_runs = threading.Lock(), threading.Event(), False
+    _keeper = _Keeper()
 
 
 if hasattr(os, "register_at_fork"):

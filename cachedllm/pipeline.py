@@ -1,12 +1,10 @@
-"""One call, top to bottom: key, read, claim, run, write. Each kind of function is a shell on it."""
+"""One call, top to bottom: key, read, wait, run, write. Each kind of function is a shell on it."""
 
 import inspect
-import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from cachedllm import flight
 from cachedllm.call import UNCACHEABLE, Call
 from cachedllm.clock import ticks
 from cachedllm.context.flows import Flow, Source, as_generator
@@ -19,9 +17,9 @@ from cachedllm.run import Run, extend_life
 from cachedllm.streams.objects import is_lazy_manager, present, stream_form
 from cachedllm.streams.recording import Recording
 from cachedllm.streams.replay import Replay
+from cachedllm.turn import Turn
 
 MISS: Any = object()
-_MOST_WAITS = 2  # after this many other calls have come to nothing, a caller runs its own
 
 
 class Caching(Function):
@@ -67,6 +65,124 @@ async def answer_later(call: Call, driver: Blocking) -> Any:
     return await _miss(call, driver) if answer is MISS else answer
 
 
+async def _fetch(call: Call, driver: Blocking) -> bytes | None:
+    if getattr(call.store.store, "instant", False):
+        return call.fetch()
+    return await driver.io(call.fetch)
+
+
+def _serve(call: Call, data: bytes | None, driver: Blocking) -> Any:
+    """The answer in what was read, or MISS."""
+    found = call.examine(data)
+    if found is None:
+        return MISS
+    entry, values = found
+    call.count_hit(entry)
+    if entry.ttl is not None and (call.ttl is None or call.ttl > entry.ttl) and not call.replay:
+        driver.soon(partial(extend_life, call, entry))
+    answer = values[0]
+    if entry.stream:
+        answer = _present(call, Replay(call, values, entry.stream[0]), entry.stream)
+    return _ready(answer) if entry.awaited and driver.blocks else answer
+
+
+async def _miss(call: Call, driver: Blocking, begun: tuple[Run, Any] | None = None) -> Any:
+    """Take an identical call's answer, or else run the function, or the rest of a `begun` run."""
+    if call.replay and call.bypass != UNCACHEABLE:
+        raise _replay_miss(call)
+    with Turn(call, driver) as turn:
+        while await turn.wait():
+            answer = _serve(call, turn.entry or await _fetch(call, driver), driver)
+            if answer is not MISS:
+                return answer
+        run, start = begun or (Run(call), call.run)
+        result = await _run(run, start, driver)
+        if driver.blocks and inspect.isawaitable(result):
+            run.awaited = call.function.gives_awaitables = True
+            return _miss_when_awaited(run, result)
+        try:
+            if form := stream_form(result, awaited=not driver.blocks):
+                return _pass_stream(run, result, form)
+            if entry := _seal(run, result):
+                await turn.share(entry, run.write)
+            return result
+        finally:
+            call.count_run()
+
+
+async def _run(run: Run, start: Callable[[], Any], driver: Blocking) -> Any:
+    began = ticks()
+    if run.call.function.kind == "async generator":
+        driver = BLOCKING  # calling it gives nothing to await
+    try:
+        with run.passage:
+            result = await driver.run(start)
+    except BaseException:
+        run.fail()
+        run.call.count_run()
+        raise
+    run.timed(began)
+    return result
+
+
+def _seal(run: Run, result: Any) -> bytes | None:
+    """End the run. Gives its entry, if it is to be stored."""
+    try:
+        if run.call.bypass:
+            return None
+        if not is_lazy_manager(result):
+            return run.seal_result(result)
+        run.refuse(
+            "manager",
+            "it is a context manager that has not sent its request yet. Decorate a generator "
+            "instead:\n    with client.messages.stream(...) as stream:\n"
+            "        yield from stream.text_stream\nThat is cached",
+        )
+        return None
+    finally:
+        run.end()
+
+
+def _replay_miss(call: Call) -> ReplayMissError:
+    if call.key is None:
+        call.prepare(peek=True)
+    return ReplayMissError(
+        f"Replay found no answer. {explain(call, with_values=False)}\n"
+        'Run it once with the mode "on", or with pytest --llm-cache=record.'
+    )
+
+
+def _report_to_outer(call: Call) -> None:
+    """A hit on an outer call would hand this one's answer to others, or skip its side effect."""
+    assert call.state.running
+    for outer in call.state.running.and_outer():
+        if call.bypass == UNCACHEABLE:
+            outer.spoiled = f"it calls {call.function.label}, which is not cacheable"
+        elif call.scope and not (outer.scope and call.scope.covers(outer.scope)):
+            outer.spoiled = (
+                f"it calls {call.function.label} in a private scope that is not its own. "
+                "Open that scope around the outer call"
+            )
+
+
+# A plain function that returns an awaitable
+
+
+async def _ready(answer: Any) -> Any:
+    return answer
+
+
+async def _miss_when_awaited(run: Run, awaitable: Awaitable[Any]) -> Any:
+    try:
+        return await _miss(run.call, AWAITING, (run, lambda: awaitable))
+    finally:
+        if inspect.iscoroutine(awaitable):
+            awaitable.close()  # if another caller's answer made it needless
+
+
+# Streams
+
+
 class _Unstarted:
     """A generator function's flow. Like the generator, it does nothing until it is asked."""
 
@@ -86,161 +202,15 @@ class _Unstarted:
             await self._flow.close()
 
 
-def _report_to_outer(call: Call) -> None:
-    """A hit on an outer call would hand this one's answer to others, or skip its side effect."""
-    assert call.state.running
-    for outer in call.state.running.and_outer():
-        if call.bypass == UNCACHEABLE:
-            outer.spoiled = f"it calls {call.function.label}, which is not cacheable"
-        elif call.scope and not (outer.scope and call.scope.covers(outer.scope)):
-            outer.spoiled = (
-                f"it calls {call.function.label} in a private scope that is not its own. "
-                "Open that scope around the outer call"
-            )
-
-
-async def _fetch(call: Call, driver: Blocking) -> bytes | None:
-    return (
-        call.fetch() if getattr(call.store.store, "instant", False) else await driver.io(call.fetch)
-    )
-
-
-def _serve(call: Call, data: bytes | None, driver: Blocking) -> Any:
-    found = call.examine(data)
-    if found is None:
-        return MISS
-    entry, values = found
-    call.count_hit(entry)
-    if entry.ttl is not None and (call.ttl is None or call.ttl > entry.ttl) and not call.replay:
-        driver.soon(partial(extend_life, call, entry))
-    answer = values[0]
-    if entry.stream:
-        answer = _stream(call, Replay(call, values, entry.stream[0]), entry.stream)
-    return _ready(answer) if entry.awaited and driver.blocks else answer
-
-
-async def _ready(answer: Any) -> Any:
-    return answer
-
-
-def _stream(call: Call, flow: Flow, form: list[Any], original: Any = None) -> Any:
-    return flow if call.function.kind.endswith("generator") else present(flow, form, original)
-
-
-async def _miss(call: Call, driver: Blocking, begun: tuple[Run, Any] | None = None) -> Any:
-    """`begun` is a plain function's run and the awaitable that it returned, now awaited."""
-    if call.replay and call.bypass != UNCACHEABLE:
-        call.prepare(peek=True) if call.key is None else None
-        raise ReplayMissError(
-            f"Replay found no answer. {explain(call, with_values=False)}\n"
-            'Run it once with the mode "on", or with pytest --llm-cache=record.'
-        )
-    led: list[flight.Flight] = []
-    try:
-        answer = await _take_turn(call, driver, led)
-        if answer is not MISS:
-            return answer
-        run, start = begun or (Run(call), call.run)
-        return await _run(run, start, driver, led)
-    finally:
-        if led and not led[-1].done.done():
-            driver.soon(led[-1].land)
-
-
-async def _take_turn(call: Call, driver: Blocking, led: list[flight.Flight]) -> Any:
-    """Another caller's answer, or MISS when we are to run. `led` gets the flight that we lead."""
-    function = call.function
-    alone = call.bypass or call.bust or call.address in call.state.held
-    if (
-        alone
-        or function.kind.endswith("generator")
-        or (driver.blocks and function.gives_awaitables)
-    ):
-        return MISS
-    for _ in range(_MOST_WAITS):
-        ours, first = flight.join(call.store, call.address, awaited=not driver.blocks)
-        if first:
-            led.append(ours)
-            if await driver.io(ours.claim):
-                # Someone may have finished between our read and our claim.
-                return _serve(call, await _fetch(call, driver), driver)
-            led.pop()
-        if driver.blocks and (ours.awaited or ours.thread == threading.get_ident()):
-            return MISS  # waiting might stop the very loop or thread that has to answer
-        data = await driver.wait(ours.done) or await _fetch(call, driver)
-        if (answer := _serve(call, data, driver)) is not MISS:
-            return answer
-    return MISS
-
-
-async def _run(
-    run: Run, start: Callable[[], Any], driver: Blocking, led: list[flight.Flight]
-) -> Any:
-    call, began = run.call, ticks()
-    try:
-        with run.passage:
-            result = await (BLOCKING if call.function.kind.endswith("generator") else driver).run(
-                start
-            )
-    except BaseException:
-        run.fail()
-        call.count_run()
-        raise
-    run.timed(began)
-    if driver.blocks and inspect.isawaitable(result):
-        run.awaited = call.function.gives_awaitables = True
-        return _await_result(run, result)
-    try:
-        if form := stream_form(result, awaited=not driver.blocks):
-            return _pass_stream(run, result, form)
-        await _keep(run, result, driver, led)
-        return result
-    finally:
-        call.count_run()
-
-
-async def _await_result(run: Run, awaitable: Any) -> Any:
-    try:
-        return await _miss(run.call, AWAITING, (run, lambda: awaitable))
-    finally:
-        if inspect.iscoroutine(awaitable):
-            awaitable.close()  # if another caller's answer made it needless
-
-
 def _pass_stream(run: Run, stream: Any, form: list[Any]) -> Any:
     call = run.call
     if not call.bypass:
-        return _stream(call, Recording(run, stream, form[0], form), form, stream)
+        return _present(call, Recording(run, stream, form[0], form), form, stream)
     if form[1]:
         run.end()
         return stream
-    return _stream(call, Source(stream, form[0], run.passage), form)
+    return _present(call, Source(stream, form[0], run.passage), form)
 
 
-async def _keep(run: Run, result: Any, driver: Blocking, led: list[flight.Flight]) -> None:
-    data = None
-    try:
-        if run.call.bypass:
-            return
-        if is_lazy_manager(result):
-            run.refuse(
-                "manager",
-                "it is a context manager that has not sent its request yet. Decorate a generator "
-                "instead:\n    with client.messages.stream(...) as stream:\n"
-                "        yield from stream.text_stream\nThat is cached",
-            )
-        else:
-            data = run.seal_result(result)
-    finally:
-        run.end()
-    if data is not None:
-        await driver.io(partial(_write, run, data, led.pop() if led else None))
-
-
-def _write(run: Run, data: bytes, ours: flight.Flight | None) -> None:
-    written = False
-    try:
-        written = run.write(data)
-    finally:
-        if ours is not None:
-            ours.land(data if written else None)
+def _present(call: Call, flow: Flow, form: list[Any], original: Any = None) -> Any:
+    return flow if call.function.kind.endswith("generator") else present(flow, form, original)

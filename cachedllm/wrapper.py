@@ -2,14 +2,15 @@
 
 import copy
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import MethodType
 from typing import Any, Self
 
 import wrapt
 
-from cachedllm.origins import MAIN, find
+from cachedllm.origins import MAIN, find, package
 
 # wrapt's signature: (wrapped, instance, args, kwargs). It has to pickle.
 Behaviour = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -17,7 +18,21 @@ _FunctionWrapper: Any = wrapt.FunctionWrapper
 _BoundFunctionWrapper: Any = wrapt.BoundFunctionWrapper
 
 
+def _reported_class(wrapper: Any) -> Any:
+    """Its real class, or cloudpickle would take it for the function and drop the wrapper.
+
+    It does pass for a bound method, and with pydantic, which rejects all else in a model's body.
+    """
+    is_bound = issubclass(type(wrapper), BoundWrapper)
+    poses = is_bound and isinstance(wrapper.__wrapped__, MethodType)
+    if poses or package(sys._getframe(1).f_globals.get("__name__")) == "pydantic":
+        return wrapper.__wrapped__.__class__
+    return type(wrapper)
+
+
 class BoundWrapper(_BoundFunctionWrapper):  # type: ignore[misc]
+    __class__ = property(_reported_class)
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         owner = self._self_owner if self._self_instance is None else self._self_instance
         return getattr, (owner, self._self_parent._self_name or self.__name__)
@@ -31,12 +46,14 @@ class BoundWrapper(_BoundFunctionWrapper):  # type: ignore[misc]
 
 class Wrapper(_FunctionWrapper):  # type: ignore[misc]
     __bound_function_wrapper__ = BoundWrapper
-    _self_name: str | None = None  # in its class, once that exists
-    _self_original: Any = None
+    __class__ = property(_reported_class)
+    # No annotations here: they would hide the function's own.
+    _self_name = ""  # in its class, once that exists
+    _self_blank = True
 
     def __init__(self, wrapped: Any, behaviour: Behaviour) -> None:
         super().__init__(wrapped, behaviour)
-        self._self_original = wrapped
+        self._self_blank = False
         if getattr(wrapped, "__module__", None) in MAIN and hasattr(wrapped, "__qualname__"):
             self._self_make = self._stand_in("_self_make", _Itself(self))
             self._self_parts = self._stand_in("_self_parts", partial(tuple, (wrapped, behaviour)))
@@ -45,21 +62,10 @@ class Wrapper(_FunctionWrapper):  # type: ignore[misc]
         self._self_name = name
         super().__set_name__(owner, name)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Its real class, or cloudpickle would take it for the function and drop the wrapper.
-
-        Only while a class is being made does it pose as a function, for pydantic to accept it.
-        """
-        wrapped = self._self_original
-        within = getattr(wrapped, "__qualname__", "").rpartition(".")[0]
-        unnamed = within and not within.endswith("<locals>") and self._self_name is None
-        making = unnamed and isinstance(wrapped, FunctionType | classmethod | staticmethod)
-        return wrapped.__class__ if making else type(self)
-
     def __reduce_ex__(self, protocol: object) -> Any:
         module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "")
-        if find(module, name) is not self:
+        found = find(module, name)
+        if (found.__func__ if type(found) is staticmethod else found) is not self:
             return _blank, (type(self),), partial(tuple, (self.__wrapped__, self._self_wrapper))
         if module not in MAIN:
             return name
@@ -75,7 +81,7 @@ class Wrapper(_FunctionWrapper):  # type: ignore[misc]
         return stand_in
 
     def __setstate__(self, parts: Callable[[], tuple[Any, Behaviour]]) -> None:
-        if self._self_original is None:
+        if self._self_blank:
             Wrapper.__init__(self, *parts())
 
     def __copy__(self) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, cast
 from cachedllm import config
 from cachedllm.config import Mode
 from cachedllm.context import hooks
-from cachedllm.context.handoff import Handoff, call_within
+from cachedllm.context.handoff import call_within
 from cachedllm.context.state import (
     CURRENT,
     OPEN_SCOPES,
@@ -74,11 +74,9 @@ class cache_context:
         hooks.install()
         outer, changes = CURRENT.get(), dict(self._options)
         if "scope" in changes:
-            if outer.astray:  # with a scope of its own, a worker makes a fresh start
-                outer = State(running=outer.running, held=outer.held, sent=outer.sent)
-            scope = changes.pop("scope")
+            outer, scope = outer.afresh(), changes.pop("scope")
             scopes = (scope, *filter(None, outer.scopes)) if scope else (None,)
-            changes |= {"scopes": scopes, "holds": (), "stray": ()}
+            changes |= {"scopes": scopes, "holds": ()}
         if changes.get("sample") == "auto":
             changes["sample"] = Numbering()
         return outer, changes | {"blocks": (*outer.blocks, block)}
@@ -140,4 +138,4 @@ def carry(function: F) -> F:
     """
     if not callable(function):
         raise ConfigError(f"carry() takes a function, not a {type(function).__name__}.")
-    return cast(F, Wrapper(function, Handoff(far=True)))
+    return cast(F, Wrapper(function, hooks.Parcel()))

@@ -1,14 +1,15 @@
 """Handing the current block to work that runs later, or elsewhere."""
 
 import inspect
+import pkgutil
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
 from cachedllm import config
 from cachedllm.context.flows import Source, as_generator
-from cachedllm.context.state import CURRENT, Passage, State, Visit, any_open
-from cachedllm.origins import find
+from cachedllm.context.state import CURRENT, FOR_GOOD, Passage, State
+from cachedllm.origins import find, module_of
 from cachedllm.scope import UNSET, resolve
 
 
@@ -40,50 +41,62 @@ async def _await_within(passage: Passage, start: Callable[[], Coroutine[Any, Any
 
 
 class Handoff:
-    """The current block, ready to be taken up in another thread or process."""
+    """The current block, ready to be taken up in another thread."""
 
-    def __init__(self, far: bool, state: State | None = None) -> None:
-        self._state = state or CURRENT.get().handed()
-        # Now, because pools pickle in a thread of their own, where a scope function is blind.
-        self._far = _for_another_process(self._state) if far else None
+    _opens_block = False
+
+    def __init__(self) -> None:
+        self._state = CURRENT.get().handed()
 
     def __call__(self, function: Any, instance: object, args: Any, kwargs: Any) -> Any:
-        return call_within(Passage(self._state), function, args, kwargs)
+        return call_within(Passage(self._state, self._opens_block), function, args, kwargs)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function, and give back exactly what it returns."""
-        passage = Passage(self._state)
+        passage = Passage(self._state, self._opens_block)
         try:
             with passage:
                 return function(*args, **kwargs)
         finally:
             passage.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Handoff, (False, self._far or self._state)
 
-
-def _for_another_process(state: State) -> State:
-    """Plain values only. Where a part cannot travel, the work arrives lost, and runs uncached."""
+def pack(state: State) -> State:
+    """Plain values, for another process. Where a part cannot travel, the work arrives lost."""
     far = State(
         bust=state.bust,
+        key=_KeyFunctionName(state.key) if callable(state.key) else state.key,
         sample=state.sample,
         mode=state.mode,
         inherited=state.inherited,
         held=state.held,
         sent=state.sent or config.to_send(),
-        stray=(Visit(),) if any_open(state.stray) else (),
+        stray=FOR_GOOD if state.astray else (),
         stray_overrides=state.stray_overrides,
+        unsure=state.is_lost(UNSET),
     )
-    key = state.key
-    if callable(key) and find(key.__module__, getattr(key, "__qualname__", "")) is not key:
-        return replace(far, stray=(Visit(),), stray_overrides=True)
-    far.key = key
     try:
         if (scope := resolve(state.scopes)) is not UNSET:
             far.scopes = (scope,)
         if (scope := resolve([config.current(state.sent).scope])) is not UNSET:
             far.sent = tuple((dict(far.sent) | {"scope": scope}).items())
     except Exception:  # the calls that needed this scope will say that they lost it
-        far.stray = (Visit(),)
+        far.stray = FOR_GOOD
     return far
+
+
+def unpack(far: State) -> State:
+    if type(far.key) is not _KeyFunctionName:
+        return far
+    try:
+        return replace(far, key=pkgutil.resolve_name(far.key.name))
+    except Exception:  # the calls say that they lost it
+        return replace(far, key=UNSET, stray=FOR_GOOD, stray_overrides=True)
+
+
+class _KeyFunctionName:
+    """pickle would send a name too, but where the worker lacks that name, the pool would break."""
+
+    def __init__(self, function: Any) -> None:
+        place = module_of(function), getattr(function, "__qualname__", "")
+        self.name = ":".join(place) if find(*place) is function else ""

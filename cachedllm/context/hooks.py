@@ -9,12 +9,13 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
-from cachedllm.context.handoff import Handoff
-from cachedllm.context.state import CURRENT, OPEN_SCOPES, ROOT, State, Visit, still_open
+from cachedllm.context.handoff import Handoff, pack, unpack
+from cachedllm.context.state import CURRENT, FOR_GOOD, OPEN_SCOPES, ROOT, State, still_open
 
 _POOLS = {
     "concurrent.futures:ThreadPoolExecutor": ("submit", "map"),
@@ -35,6 +36,8 @@ def install() -> None:
         for pool, methods in _POOLS.items():
             for method in methods:
                 _hook(pool, method, _hand_over)
+        _hook("concurrent.futures:Future", "add_done_callback", _hand_to_callbacks)
+        _hook("multiprocessing.pool:ApplyResult", "__init__", _hand_to_callbacks)
         _hook("threading:Thread", "start", _tell_thread)
         _hook("multiprocessing.process:BaseProcess", "start", _tell_process)
         if hasattr(os, "register_at_fork"):
@@ -58,63 +61,93 @@ def _hook(target: str, method: str, prepare: Callable[[Any, list[Any], Any], Non
         setattr(cls, method, hooked)
 
 
+class Parcel(Handoff):
+    """A handoff that pickles. In the process where it arrives, it counts as a block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Now, because pools pickle in a thread of their own, where a scope function is blind.
+        self._packed = pack(self._state)
+
+    def __getstate__(self) -> State:
+        return self._packed
+
+    def __setstate__(self, packed: State) -> None:
+        self._packed, self._state, self._opens_block = packed, unpack(packed), True
+        if packed.in_block:
+            install()
+
+
 def _hand_over(pool: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
     kinds = {cls.__name__ for cls in type(pool).__mro__}
     if "InterpreterPoolExecutor" not in kinds:  # where this library cannot be imported
-        handoff = Handoff(far=kinds.isdisjoint(("ThreadPoolExecutor", "ThreadPool")))
+        handoff = Handoff() if kinds & {"ThreadPoolExecutor", "ThreadPool"} else Parcel()
         given: Any = args or kwargs
         place = 0 if args else "func"
         given[place] = partial(handoff.run, given[place])
 
 
-def _missed() -> State | None:
-    """The state of a thread or process that starts here, if there is a block for it to miss."""
+def _hand_to_callbacks(result: object, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def handed(value: Any) -> Any:
+        return partial(Handoff().run, value) if callable(value) else value
+
+    args[:] = map(handed, args)
+    kwargs.update({name: handed(value) for name, value in kwargs.items()})
+
+
+def _left_behind() -> State:
+    """The state of a thread or process that starts here."""
     state = CURRENT.get()
-    if state.blocks or state.scoped or state.overrides or state.stray:
-        return State(
-            running=state.running,
-            held=state.held,
-            stray=still_open(state.visits + state.stray),
-            stray_overrides=state.overrides or state.stray_overrides,
-        )
-    return None
+    if not state.in_block:
+        return state
+    return State(
+        running=state.running,
+        held=state.held,
+        sent=state.sent,
+        stray=still_open(state.visits + state.stray) or (FOR_GOOD if state.astray else ()),
+        stray_overrides=state.overrides or state.stray_overrides,
+    )
 
 
 def _tell_thread(thread: Any, args: object, kwargs: object) -> None:
-    state = _missed() or CURRENT.get()
-    if state is not ROOT and thread.ident is None:
-        run, own = thread.run, "run" in vars(thread)
+    state = _left_behind()
+    has_context = isinstance(getattr(thread, "_context", None), Context)  # given one, from 3.14
+    if state is ROOT or has_context or thread.ident is not None:
+        return
+    run, own = thread.run, "run" in vars(thread)
 
-        def told() -> None:
-            if not own:
-                vars(thread).pop("run", None)
-            CURRENT.set(state)
-            run()
+    def told() -> None:
+        if not own:
+            vars(thread).pop("run", None)
+        CURRENT.set(state)
+        run()
 
-        thread.run = told
+    thread.run = told
 
 
 def _tell_process(process: Any, args: object, kwargs: object) -> None:
-    if (state := _missed()) and state.stray:
-        process._cachedllm = _Adrift(state.stray_overrides)
+    state = _left_behind()
+    if state.stray or state.held:
+        process._cachedllm = _Notice(bool(state.stray), state.stray_overrides, state.held)
 
 
-class _Adrift:
-    """Sets a spawned process adrift, as it is unpickled there."""
+class _Notice:
+    """Takes effect as a spawned process is unpickled."""
 
-    def __init__(self, overrides: bool) -> None:
-        self._overrides = overrides
+    def __init__(self, *facts: object) -> None:
+        self._facts = facts
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _set_adrift, (self._overrides,)
+        return _take_notice, self._facts
 
 
-def _set_adrift(overrides: bool) -> None:
-    ROOT.stray, ROOT.stray_overrides = (Visit(),), overrides
+def _take_notice(missed: bool, overrides: bool, held: tuple[str, ...]) -> None:
+    """It holds for every thread of this process, and the end of the block cannot be seen."""
+    ROOT.stray, ROOT.stray_overrides, ROOT.held = FOR_GOOD if missed else (), overrides, held
 
 
 def _after_fork() -> None:
     OPEN_SCOPES.clear()
-    if (state := _missed()) and state.stray:
-        _set_adrift(state.stray_overrides)
-        CURRENT.set(replace(CURRENT.get(), stray=ROOT.stray, stray_overrides=state.stray_overrides))
+    if (state := _left_behind()).stray:
+        _take_notice(True, state.stray_overrides, state.held)
+        CURRENT.set(replace(CURRENT.get(), stray=FOR_GOOD, stray_overrides=state.stray_overrides))

@@ -1,6 +1,7 @@
 """The one context variable, and the rule for when a call has lost its context."""
 
 import heapq
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -57,12 +58,12 @@ class Numbering:
     """`sample="auto"`: the nth identical call gets the number n."""
 
     def __init__(self, usable: bool = True) -> None:
-        self.usable = usable
+        self._process = os.getpid() if usable else None
         self._free: dict[str, list[int]] = {}  # heaps; the largest of each is the next unused
         self._lock = threading.Lock()
 
     def take(self, key: str, peek: bool = False) -> int:
-        if not self.usable:
+        if self._process != os.getpid():
             raise ConfigError(
                 'sample="auto" cannot number calls in another process. Pass each its own sample=n.'
             )
@@ -98,6 +99,7 @@ class State:
     holds: tuple[Visit, ...] = ()  # the scope is good while one of these is open
     stray: tuple[Visit, ...] = ()  # we were started inside these, without being handed them
     stray_overrides: bool = False  # and they set more than a scope
+    unsure: bool = False  # it came from a place where a call without a scope was lost
 
     @property
     def overrides(self) -> bool:
@@ -108,6 +110,11 @@ class State:
         return bool((self.scopes and self.scopes[0]) or self.inherited not in (None, UNSET))
 
     @property
+    def in_block(self) -> bool:
+        """Whether there is something here that a new thread or process would miss."""
+        return bool(self.blocks or self.scoped or self.overrides or self.stray or self.unsure)
+
+    @property
     def astray(self) -> bool:
         """Whether it has outlived its scope, or missed a block that is open."""
         return any_open(self.stray) or (bool(self.holds) and not any_open(self.holds))
@@ -116,17 +123,27 @@ class State:
         """Whether a call with this scope, made now, cannot be trusted to be in the right block."""
         if (self.stray or self.holds) and self.astray:
             return scope is not None or self.stray_overrides
-        return scope is UNSET and bool(OPEN_SCOPES) and not (self.running and self.running.open)
+        return scope is UNSET and (self.unsure or bool(OPEN_SCOPES))
 
     def handed(self) -> "State":
         """The state as it is now, for work that may run after its blocks have closed."""
         if not self.astray:
             return self
-        return replace(self, scopes=(), inherited=UNSET, holds=(), stray=(Visit(),))
+        return replace(self, scopes=(), inherited=UNSET, holds=(), stray=FOR_GOOD)
+
+    def afresh(self) -> "State":
+        """What a block with a scope builds on. In a worker that is astray, it is a new start."""
+        if not self.astray or (self.stray_overrides and any_open(self.stray)):
+            return self  # a scope does not make up for a bust that was missed
+        return State(running=self.running, held=self.held, sent=self.sent, visits=self.visits)
 
     def visited(self, visit: Visit, vouches: bool, **changes: Any) -> "State":
         """The state inside a visit, which `vouches` for the scope if it set it or was handed it."""
         state = replace(self, visits=(*still_open(self.visits), visit), **changes)
+        if state.running is not self.running:  # a cached call begins
+            state.unsure = state.inherited is UNSET and self.is_lost(UNSET)
+            if state.inherited and state.inherited not in (self.inherited, *self.scopes[:1]):
+                state.holds = ()  # its scope is its own, and ends with it
         if vouches:
             state.holds = (*still_open(state.holds), visit) if state.scoped else ()
         return state
@@ -143,6 +160,7 @@ def still_open(visits: tuple[Visit, ...]) -> tuple[Visit, ...]:
     return tuple(visit for visit in visits if visit.open)
 
 
+FOR_GOOD = (Visit(),)  # for `stray`, where the end of the block that was missed cannot be seen
 ROOT = State()
 CURRENT: ContextVar[State] = ContextVar("cachedllm", default=ROOT)
 OPEN_SCOPES: set[Visit] = set()  # the scoped blocks that are open anywhere in this process
