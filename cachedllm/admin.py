@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
-from itertools import islice
+from heapq import nlargest
 from typing import Any
 
 from cachedllm import clock, config
@@ -127,9 +127,10 @@ class Entries:
         )
 
     def _table(self) -> tuple[list[list[str]], str]:
-        shown, count = sorted(islice(self, _SHOWN), key=lambda info: info.age), len(self)
+        newest = nlargest(_SHOWN, iter(self), key=lambda info: info.created)
+        count = len(newest) if len(newest) < _SHOWN else len(self)
         total = f"{count:,} {'entry' if count == 1 else 'entries'}"
-        return tabulate(shown), total if count <= _SHOWN else f"{_SHOWN} of {total}"
+        return tabulate(newest), total if count <= _SHOWN else f"The newest {_SHOWN} of {total}"
 
     def __repr__(self) -> str:
         table, caption = self._table()
@@ -186,10 +187,14 @@ def purge(
     try:
         views = dict.fromkeys([guard, plain])
         count = sum(_purge(Selection(view, namespace, scope), older_than) for view in views)
+        incomplete = guard.has_foreign(ENTRIES)
     except StoreError as error:
         raise StoreError(f"purge(): {error}. Some entries may remain; run it again.") from None
-    if not count and is_unreadable(guard):
-        warn("purge() cannot read what is stored. Does it need CACHEDLLM_SECRET?")
+    if incomplete:
+        warn(
+            "purge() cannot read the entries that were written under another secret, so they "
+            "remain. Run it again with that secret in CACHEDLLM_SECRET."
+        )
     return count
 
 
@@ -201,9 +206,7 @@ def is_unreadable(store: Guard) -> bool:
 def _purge(selection: Selection, older_than: object) -> int:
     whole_tenant = not selection.scope or selection.scope.parts[1:] == (None, None)
     if whole_tenant and selection.namespace is None and older_than is None:
-        # By address alone, so that what we cannot read goes as well.
-        with selection.store.directly() as store:
-            return selection.store.erase(store.scan(selection.prefix))
+        return selection.store.erase_under(selection.prefix)
     before = (
         float("inf") if older_than is None else clock.now() - seconds(older_than) * MICROSECONDS
     )

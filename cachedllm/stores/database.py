@@ -3,17 +3,25 @@
 import os
 import sqlite3
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import diskcache
 
-from cachedllm.clock import ticks
 from cachedllm.stores.protocol import LEASES
 
-BUSY_TIMEOUT = 0.5
-_LIVE = "(expire_time IS NULL OR expire_time > ?)"
+# SQLite waits for a lock in ever longer sleeps, which starves a busy writer. The pool retries.
+_BUSY_TIMEOUT = 0.01
+_PAGE_SIZE = 2048  # an entry takes whole pages: see `_padding`
+_BATCH = 500  # rows
+
+
+class BusyError(sqlite3.OperationalError):
+    """A lock is held elsewhere, as SQLite would say it."""
+
+    sqlite_errorcode = sqlite3.SQLITE_BUSY
 
 
 class BytesOnly(diskcache.Disk):  # type: ignore[misc]
@@ -44,54 +52,47 @@ class Database(diskcache.Cache):  # type: ignore[misc]
 
     eviction_policy = "least-recently-stored"
     statistics = tag_index = cull_limit = 0
-    _txn_id = None
-    _connection: sqlite3.Connection
+    is_ready = False
     _sql = _sql_retry = None  # properties in diskcache, and plain attributes here
 
-    def __init__(self, file: Path, identity: object, create: bool) -> None:
-        self.identity = identity
+    def __init__(self, file: Path, access: str) -> None:
         self._disk = BytesOnly(str(file.parent))
-        writable = os.access(file.parent, os.W_OK) and os.access(file, os.W_OK)
-        # Without write access SQLite reads a WAL database only beside a live writer, or as frozen.
-        mode = (
-            "mode=rw" if writable else "mode=ro" if os.path.exists(f"{file}-wal") else "immutable=1"
-        )
         self._connection = sqlite3.connect(
-            f"{file.as_uri()}?{mode}",
+            f"{file.as_uri()}?{access}",
             uri=True,
-            timeout=BUSY_TIMEOUT,
+            timeout=_BUSY_TIMEOUT,
             isolation_level=None,
             check_same_thread=False,
         )
         self.sql: Any = self._connection.execute
         self._sql = self._sql_retry = self.sql
-        try:
-            # No mmap: a file that is truncated under a mapping kills the process.
-            for pragma in ("synchronous=1", "secure_delete=1", "cache_size=-16000", "mmap_size=0"):
-                self.sql(f"PRAGMA {pragma}")
-            tables = self.sql("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchall()
-            self.blank = not (tables or create)
-            if create and not tables:
-                self._create(file)
-        except BaseException:
-            self.disconnect()
-            raise
 
-    def _create(self, file: Path) -> None:
-        deadline = ticks() + BUSY_TIMEOUT
-        self.sql("PRAGMA auto_vacuum=1")
-        while True:  # this pragma does not wait for other processes that are also starting
-            try:
-                self.sql("PRAGMA journal_mode=wal")
-                break
-            except sqlite3.OperationalError:
-                if ticks() > deadline:
-                    raise
-                time.sleep(0.002)
-        with self.transact():
-            owner = self._txn_id
-            super().__init__(file.parent, disk=BytesOnly)
-            self._txn_id = owner
+    def prepare(self, create: bool) -> bool:
+        """Set the connection up. False if there are no tables yet, and none are to be created."""
+        # No mmap: a file that is truncated under a mapping kills the process.
+        for pragma in ("synchronous=1", "secure_delete=1", "cache_size=-16000", "mmap_size=0"):
+            self.sql(f"PRAGMA {pragma}")
+        if not self.sql("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchall():
+            if not create:
+                return False
+            for pragma in (f"page_size={_PAGE_SIZE}", "auto_vacuum=1", "journal_mode=wal"):
+                self.sql(f"PRAGMA {pragma}").fetchall()
+            with self.transact():
+                # Not our directory: it would expand a `$` in the name, and create the result.
+                super().__init__(os.sep, disk=BytesOnly)
+        [(self._page_size,)] = self.sql("PRAGMA page_size")
+        self.is_ready = True
+        return True
+
+    @contextmanager
+    def _transact(self, retry: bool = False, filename: None = None) -> Iterator[tuple[Any, Any]]:
+        """diskcache's hides the cause: a Timeout if it cannot begin, a failed rollback if full."""
+        if self._connection.in_transaction:
+            yield self.sql, self._disk.remove
+        else:
+            self.sql("BEGIN IMMEDIATE")
+            with self._connection:
+                yield self.sql, self._disk.remove
 
     def reset(self, key: str, value: object = None, update: bool = True) -> None:
         """Settings come from this class, never from the file."""
@@ -105,36 +106,61 @@ class Database(diskcache.Cache):  # type: ignore[misc]
 
     __del__ = disconnect
 
+    def set(self, key: str, value: bytes, ttl: float | None) -> None:
+        super().set(key, value, ttl, tag=self._padding(key, value))
+
+    def add(self, key: str, value: bytes, ttl: float | None) -> bool:
+        return bool(super().add(key, value, ttl, tag=self._padding(key, value)))
+
+    def _padding(self, key: str, value: bytes) -> bytes | None:
+        """Zeros to go before a value in its row, which push all of it onto overflow pages.
+
+        Only those does `secure_delete` wipe without fail. The start of a row shares a page with
+        other rows, and SQLite leaves stale copies behind when it moves them. The numbers are from
+        "Cell Payload Overflow Pages" in its file format.
+        """
+        if key.startswith(LEASES):
+            return None
+        least_shared = (self._page_size - 12) * 32 // 255 - 23
+        return bytes(least_shared + -len(value) % (self._page_size - 4))
+
     def keys_after(self, last: str, prefix: str) -> list[str]:
         """The next page of keys in order. diskcache can only iterate them all."""
         query = (
-            f"SELECT key FROM Cache WHERE key >= ? AND key < ? AND {_LIVE} ORDER BY key LIMIT 500"
+            "SELECT key FROM Cache WHERE key >= ? AND key < ? "
+            "AND (expire_time IS NULL OR expire_time > ?) ORDER BY key LIMIT ?"
         )
-        start = f"{last}\x01" if last else prefix
-        return [key for (key,) in self.sql(query, (start, f"{prefix}\x7f", time.time()))]
+        start = f"{last}\x00" if last else prefix
+        found = self.sql(query, (start, f"{prefix}\x7f", time.time(), _BATCH))
+        return [key for (key,) in found]
 
     def bytes_used(self) -> int:
-        [(pages,)], [(size,)] = self.sql("PRAGMA page_count"), self.sql("PRAGMA page_size")
-        return int(pages * size)
+        [(pages,)] = self.sql("PRAGMA page_count")
+        return int(pages * self._page_size)
 
-    def evict_bytes(self, wanted: float, expiring_before: float | None) -> int:
-        """Remove the oldest rows, or the first to expire. `cull` would take leases too."""
-        rows = "SELECT rowid, length(value) + length(key) FROM Cache WHERE key NOT LIKE ?"
-        if expiring_before is None:
-            found = self.sql(f"{rows} ORDER BY store_time LIMIT 500", (f"{LEASES}%",))
-        else:
-            order = "AND expire_time <= ? ORDER BY expire_time LIMIT 500"
-            found = self.sql(f"{rows} {order}", (f"{LEASES}%", expiring_before))
-        doomed = []
-        for rowid, size in found.fetchall():
-            if wanted > 0:
-                doomed.append((rowid,))
-                wanted -= size or 0
+    def evict(self, wanted: float, expiring_before: float | None) -> bool:
+        """Remove about `wanted` bytes of the first rows to expire, or else of the oldest.
+
+        Returns whether there were any. diskcache's `cull` would take live leases too, and its
+        `expire` passes over rows that expire at the same moment.
+        """
+        order = "ORDER BY store_time"
+        if expiring_before is not None:
+            order = "AND expire_time <= :before ORDER BY expire_time"
+        query = (
+            "SELECT rowid, length(tag) + length(value) FROM Cache "
+            f"WHERE (key NOT LIKE '{LEASES}%' OR expire_time <= :now) {order} LIMIT {_BATCH}"
+        )
         with self.transact():
-            self._connection.executemany("DELETE FROM Cache WHERE rowid = ?", doomed)
-        return len(doomed)
+            rows = self.sql(query, {"now": time.time(), "before": expiring_before}).fetchall()
+            for rowid, size in rows:
+                self.sql("DELETE FROM Cache WHERE rowid = ?", (rowid,))
+                if (wanted := wanted - (size or 0)) <= 0:
+                    break
+        return bool(rows)
 
-    def empty_log(self) -> bool:
+    def empty_log(self) -> None:
         """Deleted values stay in the write-ahead log until this succeeds."""
         [(busy, _, _)] = self.sql("PRAGMA wal_checkpoint(TRUNCATE)")
-        return not busy
+        if busy:
+            raise BusyError("the database is busy, so its log may still hold what was removed")

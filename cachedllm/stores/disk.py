@@ -1,22 +1,25 @@
 """The default store: a diskcache database in a directory."""
 
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import diskcache
 
-from cachedllm.stores.database import BUSY_TIMEOUT, Database
-from cachedllm.stores.limits import FULL, check_grace, check_size, warn_full
-from cachedllm.stores.pool import Pool
+from cachedllm.clock import ticks
+from cachedllm.errors import ConfigError
+from cachedllm.stores.database import BusyError, Database
+from cachedllm.stores.limits import FULL, check_fits, check_grace, check_size, warn_full
+from cachedllm.stores.pool import PATIENCE, Pool
 from cachedllm.stores.protocol import LEASES, WEEK
 
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_SWEEP_EVERY = 60  # seconds
+_SWEEP_EVERY = 1.0  # seconds between looks for what is past its grace
+_TIDY_FOR = 0.2  # seconds that one write may spend on removals. The next write goes on from there.
+_STEP = 8 * 2**20  # bytes to remove at a time
 
 
 class DiskStore:
@@ -34,6 +37,8 @@ class DiskStore:
         size_limit: int = 4 * 2**30,
         grace: float | timedelta = WEEK,
     ) -> None:
+        if not (isinstance(directory, str | os.PathLike) and os.fspath(directory)):
+            raise ConfigError("DiskStore: give a directory, as a string or a path.")
         self.directory = Path(os.path.abspath(os.path.expanduser(directory)))
         self.size_limit = check_size(self, size_limit)
         self.grace = check_grace(self, grace)
@@ -61,15 +66,16 @@ class DiskStore:
     def set_many(self, rows: Iterable[tuple[str, bytes, float | None]]) -> None:
         """Write all of the rows or, on a fault, none."""
 
-        def write(database: Database, _: str) -> None:
+        def write(database: Database) -> None:
             with database.transact():
                 for row in rows:
                     database.set(*row)
 
-        self._write(write, "")
+        self._use(True, write)
+        self._tidy(float("inf"))
 
     def delete(self, key: str) -> bool:
-        return self.exists and bool(self._write(Database.delete, key))
+        return self.exists and bool(self._use(True, Database.delete, key))
 
     def scan(self, prefix: str) -> Iterator[str]:
         last = ""
@@ -79,61 +85,45 @@ class DiskStore:
 
     def scrub(self) -> None:
         """Leave nothing in the files of what was deleted, or is past its grace."""
-        self._pool.damaged.unlink(missing_ok=True)
+        Path(self._pool.damaged).unlink(missing_ok=True)
         if self.exists:
-            self._use(True, Database.expire)
-            if not any(self._use(True, Database.empty_log) for _ in range(4)):
-                raise TimeoutError(
-                    "the database is busy, so its log may still hold what was removed"
-                )
-
-    def _write(self, operation: Callable[..., Any], key: str, *args: Any) -> Any:
-        writing = self._pool.writing
-        if not writing.acquire(timeout=0.8 * BUSY_TIMEOUT):
-            raise TimeoutError("the database is locked")
-        try:
-            outcome = self._use(True, operation, key, *args)
-            if not key.startswith(LEASES):
-                self._use(True, self._tidy)
-            return outcome
-        finally:
-            writing.release()
+            while self._use(True, Database.evict, _STEP, time.time()):
+                pass
+            self._pool.run(True, Database.empty_log, (), patience=3.0)
 
     def _use(self, write: bool, operation: Callable[..., Any], *args: Any) -> Any:
-        pool, database = self._pool, None
-        try:
-            database = pool.take(write)
-            if database is None:
-                return None
-            outcome = operation(database, *args)
-        except BaseException as error:
-            identity = pool.identity if database is None else database.identity
-            if database is not None:
-                pool.discard(database)
-            pool.close_idle()  # what went wrong may be mended by the time we connect again
-            # diskcache reports every failure to begin a write as a Timeout.
-            cause = isinstance(error, diskcache.Timeout) and error.__context__
-            if getattr(cause or error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
-                pool.set_aside(identity)
-            if cause:
-                raise cause from None
-            raise
-        pool.give_back(database)
+        return self._pool.run(write, operation, args, PATIENCE)
+
+    def _write(
+        self, operation: Callable[..., Any], key: str, value: bytes, ttl: float | None
+    ) -> Any:
+        if key.startswith(LEASES):
+            return self._use(True, operation, key, value, ttl)
+        check_fits(value, self.size_limit)
+        outcome = self._use(True, operation, key, value, ttl)
+        self._tidy(ticks() + _TIDY_FOR)
         return outcome
 
-    def _tidy(self, database: Database) -> None:
-        now = time.time()
+    def _tidy(self, deadline: float) -> None:
+        with suppress(BusyError):  # the write itself is done, and the next one tidies too
+            self._pool.run(True, self._remove_surplus, (deadline,), patience=_TIDY_FOR / 2)
+
+    def _remove_surplus(self, database: Database, deadline: float) -> None:
+        now, swept = time.time(), False
         if abs(now - self._swept) > _SWEEP_EVERY:
-            self._swept = now
-            if database.expire():
-                database.empty_log()
-        if database.bytes_used() <= self.size_limit:
-            return
-        while (excess := database.bytes_used() - self.size_limit * FULL) > 0:
-            if not database.evict_bytes(excess, expiring_before=now + self.grace):
-                if not database.evict_bytes(excess, expiring_before=None):
+            while (in_time := ticks() < deadline) and database.evict(_STEP, now):
+                swept = True
+            if in_time:
+                self._swept = now
+        full = database.bytes_used() + self._pool.log_size() > self.size_limit
+        target = max(self.size_limit * FULL, self.size_limit - _STEP)  # the rest is for the log
+        while full and ticks() < deadline and (excess := database.bytes_used() - target) > 0:
+            if not database.evict(min(excess, _STEP), now + self.grace):
+                if not database.evict(min(excess, _STEP), None):
                     break
                 warn_full(self, self.size_limit)
+        if swept or full:
+            database.empty_log()
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.directory, self.size_limit, self.grace)

@@ -13,6 +13,7 @@ from cachedllm.packing import utf8
 from cachedllm.stores.protocol import Store, set_many
 
 _NONCE = 12
+HIDDEN = "~"  # begins the second part of every key under a secret, and of no other
 
 
 def cipher_class() -> Any:
@@ -43,7 +44,8 @@ class Encrypted:
         self._store = store
         self._cipher = cipher_class()(_keys(secret)[:32])
         self._hash_key = _keys(secret)[32:]
-        self._hide_prefix = lru_cache(4096)(self._hide)
+        self._mark = HIDDEN + blake3(key=self._hash_key).hexdigest(4)  # tells secrets apart
+        self._hide_recent = lru_cache(4096)(self._hide)
         from cryptography.exceptions import InvalidTag
 
         self._invalid = InvalidTag, ValueError, TypeError
@@ -66,18 +68,21 @@ class Encrypted:
         return self._store.delete(self._hide(key))
 
     def scan(self, prefix: str) -> Iterator[str]:
-        whole, colon, _ = prefix.rpartition(":")
-        for hidden in self._store.scan(self._hide(whole) + colon):
+        for hidden in self._store.scan(self.hide_prefix(prefix[: prefix.rfind(":") + 1])):
             opened = self._open(hidden, self._store.get(hidden))
             if opened and (key := opened[: opened.index(0)].decode()).startswith(prefix):
                 yield key
 
+    def hide_prefix(self, prefix: str) -> str:
+        """Where the keys are that begin with these whole parts, each ending in a colon."""
+        return f"{self._hide(prefix[:-1])}:" if prefix else ""
+
     def _hide(self, key: str) -> str:
         prefix, colon, _ = key.rpartition(":")
         if not colon:
-            return key  # "entry" or "lease"
+            return f"{key}:{self._mark}"  # "entry" or "lease"
         part = blake3(key.encode(), key=self._hash_key).hexdigest(16)
-        return f"{self._hide_prefix(prefix)}:{part}"
+        return f"{self._hide_recent(prefix)}:{part}"
 
     def _seal(self, key: str, value: bytes) -> tuple[str, bytes]:
         hidden, nonce = self._hide(key), os.urandom(_NONCE)

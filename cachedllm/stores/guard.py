@@ -1,21 +1,32 @@
 """The fault guard, around any store: every fault is a `StoreError`, and a slow one is paid once."""
 
 import re
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachedllm.clock import ticks
 from cachedllm.errors import StoreError
 from cachedllm.origins import package
-from cachedllm.stores.encrypted import Encrypted
+from cachedllm.stores.encrypted import HIDDEN, Encrypted
+from cachedllm.stores.limits import seconds
 from cachedllm.stores.protocol import LEASES, Store, set_many
 
 _SLOW = 0.05  # seconds. A fault that comes sooner than this is cheap to meet again.
 _REST = 30.0  # calls leave a slow store alone for this long, unless a probe finds it well
 _PROBE = f"{LEASES}probe"
+
+
+class _Rest(NamedTuple):
+    probe: threading.Thread
+    until: float
+    cause: str
+
+    def holds(self) -> bool:
+        return self.probe.is_alive() and ticks() < self.until  # no probe survives a fork
 
 
 class Guard:
@@ -28,11 +39,15 @@ class Guard:
         self.store = store
         self.encrypted = secret is not None
         self._inner: Store = store if secret is None else Encrypted(store, secret)
-        self._resting: dict[bool, tuple[float, str]] = {}  # by whether it is for writes
+        self._resting: dict[bool, _Rest] = {}  # by whether it is for writes
+        grace = seconds(getattr(store, "grace", 0))
+        self._grace = grace if grace > 0 else 0
 
     def get(self, key: str) -> bytes | None:
-        value: bytes | None = self._use(False, self._inner.get, key)
-        return value
+        value = self._use(False, self._inner.get, key)
+        if value is None or type(value) is bytes:
+            return value
+        raise StoreError(f"the {type(self.store).__name__} gave a {type(value).__name__} for bytes")
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
         self._use(True, self._inner.set, key, value, ttl)
@@ -45,7 +60,7 @@ class Guard:
 
     def life(self, ttl: float | None) -> float | None:
         """How long the store should keep an entry that has this long to live."""
-        return None if ttl is None else ttl + getattr(self.store, "grace", 0)
+        return None if ttl is None else ttl + self._grace
 
     @contextmanager
     def directly(self) -> Iterator[Store]:
@@ -68,38 +83,60 @@ class Guard:
             set_many(store, rows)
 
     def erase(self, keys: Iterable[str]) -> int:
-        with self.directly() as store:
-            count = sum(map(store.delete, keys))
+        return self._erase(self._inner, keys)
+
+    def erase_under(self, prefix: str) -> int:
+        """By whole parts of the key alone, so that what we cannot read goes as well."""
+        with self.directly():
+            return self._erase(self.store, self.store.scan(self._stored(prefix)))
+
+    def has_foreign(self, kind: str) -> bool:
+        """Whether keys with this first part were written under a secret that is not ours."""
+        ours = self._stored(kind)
+        with self.directly():
+            hidden = self.store.scan(kind + HIDDEN)
+            return any(not (self.encrypted and key.startswith(ours)) for key in hidden)
+
+    def _stored(self, prefix: str) -> str:
+        return self._inner.hide_prefix(prefix) if isinstance(self._inner, Encrypted) else prefix
+
+    def _erase(self, store: Store, keys: Iterable[str]) -> int:
+        with self.directly():
+            count = sum(bool(store.delete(key)) for key in keys)
             if hasattr(self.store, "scrub"):
                 self.store.scrub()
         return count
 
     def _use(self, write: bool, operation: Callable[..., Any], *args: Any) -> Any:
+        if self._resting and (rest := self._resting.get(write)) and rest.holds():
+            raise StoreError(rest.cause)
         began = ticks()
-        if self._resting and (rest := self._resting.get(write)) and began < rest[0]:
-            raise StoreError(rest[1])
         try:
             return operation(*args)
         except Exception as error:
             cause = self._cause(error)
             if ticks() - began > _SLOW:
                 for side in {write, True}:
-                    self._rest(side, cause)
+                    self._rest(side, args[0], cause)
             raise StoreError(cause) from None
 
-    def _rest(self, write: bool, cause: str) -> None:
-        until, _ = self._resting.get(write, (0.0, ""))
-        if ticks() >= until:
-            rest = self._resting[write] = ticks() + _REST, cause
+    def _rest(self, write: bool, key: str, cause: str) -> None:
+        if not ((rest := self._resting.get(write)) and rest.holds()):
+            until = ticks() + _REST
+            probe = threading.Thread(target=self._probe, args=(write, key, until), daemon=True)
+            self._resting[write] = _Rest(probe, until, cause)
             with suppress(RuntimeError):  # at shutdown
-                threading.Thread(target=self._probe, args=(write, rest[0]), daemon=True).start()
+                probe.start()
 
-    def _probe(self, write: bool, until: float) -> None:
+    def _probe(self, write: bool, key: str, until: float) -> None:
+        """Ends when the store is well. It asks for the key that failed: a cluster fails in part."""
         while ticks() < until:
             try:
-                (self._inner.delete if write else self._inner.get)(_PROBE)
+                self._inner.get(key)
+                if write:
+                    self._inner.delete(_PROBE)
             except Exception:  # the calls that it fails report it
-                time.sleep(0.05)
+                time.sleep(0.02)
             else:
                 self._resting.pop(write, None)
                 return
@@ -107,6 +144,6 @@ class Guard:
     def _cause(self, error: Exception) -> str:
         cause = f"the {type(self.store).__name__} failed with {type(error).__name__}"
         # An unknown error's text might quote a value or a password.
-        if isinstance(error, OSError) or package(type(error).__module__) in ("sqlite3", "redis"):
+        if isinstance(error, OSError | sqlite3.Error) or package(type(error).__module__) == "redis":
             cause += ": " + re.sub(r"(?<=://)\S*@|, with args.*", "", str(error)).rstrip(".")
         return cause

@@ -28,9 +28,15 @@ def check_grace(store: object, grace: object) -> float:
 
 
 def check_size(store: object, size_limit: object) -> int:
-    if not (isinstance(size_limit, int | float) and 0 < size_limit < math.inf):
+    if not (isinstance(size_limit, int | float) and 1 < size_limit < math.inf):
         raise ConfigError(f"{type(store).__name__}: give size_limit as a positive number of bytes.")
     return int(size_limit)
+
+
+def check_fits(value: bytes, size_limit: int) -> None:
+    """Making room for such a value would drop every other entry, and then that one."""
+    if len(value) > size_limit * FULL:
+        raise OSError(f"an answer of {len(value):,} bytes does not fit within its size_limit")
 
 
 def warn_full(store: object, size_limit: int) -> None:

@@ -1,5 +1,6 @@
 """From a `store` option to a store that is ready to use."""
 
+import inspect
 import os
 import re
 import weakref
@@ -24,6 +25,8 @@ def check_store_option(store: Any) -> str | Store:
     """A store, a URL, or a directory made absolute so that a later `chdir` does not move it."""
     if not isinstance(store, str | os.PathLike):
         if isinstance(store, Store) and not isinstance(store, type):
+            if inspect.iscoroutinefunction(store.get):
+                raise ConfigError("store has async methods. Give plain ones, also for async calls.")
             return store
         raise ConfigError(
             f"store is a {type(store).__name__}. Give a directory, a URL, or an object with the "

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from datetime import timedelta
 
-from cachedllm.stores.limits import FULL, check_grace, check_size, warn_full
+from cachedllm.stores.limits import FULL, check_fits, check_grace, check_size, warn_full
 from cachedllm.stores.protocol import LEASES, WEEK
 
 _NEVER = float("inf")
@@ -34,6 +34,7 @@ class MemoryStore:
         return row[0] if row and time.time() < row[1] else None
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
+        check_fits(value, self.size_limit)
         with self._lock:
             self.delete(key)
             self._rows[key] = value, _NEVER if ttl is None else time.time() + ttl
@@ -59,6 +60,12 @@ class MemoryStore:
         for key in list(self._rows):
             if key.startswith(prefix) and self.get(key) is not None:
                 yield key
+
+    def scrub(self) -> None:
+        """Let go of what is past its grace, which `scan` does not show."""
+        with self._lock:
+            for key in [key for key in self._rows if self.get(key) is None]:
+                self.delete(key)
 
     def _evict(self) -> None:
         horizon = time.time() + self.grace

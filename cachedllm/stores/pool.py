@@ -1,106 +1,152 @@
 """The connections to one database file, kept right across threads, forks and its deletion."""
 
 import os
+import sqlite3
 import threading
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from cachedllm.clock import ticks
-from cachedllm.stores.database import BUSY_TIMEOUT, Database
+from cachedllm.stores.database import BusyError, Database
 
+PATIENCE = 0.6  # seconds that a call waits for locks, all told
 _MOST_IDLE = 8
 _RECHECK = 0.025  # seconds between looks at whether the file is still there
+_INDEX_SIZE = 32768  # the least that SQLite maps of the log's index
 
 # Held to connect, and across a fork: SQLite loses a child's writes if it inherits a connection.
 _connecting = threading.RLock()
 _pools: weakref.WeakSet["Pool"] = weakref.WeakSet()
 
 
+class Sighting(NamedTuple):
+    """The file as it was seen. A connection is good for as long as this stays the same."""
+
+    inode: tuple[int, int]
+    access: str  # how SQLite can open it
+    modified: int = 0  # where SQLite would not notice a change
+
+
+Lent = tuple[Database, Sighting]
+
+
 class Pool:
-    """Lends connections. Taking an idle one and giving it back needs no lock."""
+    """Runs operations on its connections. Taking an idle one and giving it back needs no lock."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
-        self.idle: list[Database] = []
-        self.writing = threading.RLock()  # threads queue here: SQLite's own waiting is by sleeping
+        self._log, self._index, self.damaged = (f"{file}{x}" for x in ("-wal", "-shm", ".damaged"))
+        self.idle: list[Lent] = []
+        self._writing = threading.RLock()  # threads queue here, since waiting on SQLite is polling
         self._open: weakref.WeakSet[Database] = weakref.WeakSet()
-        self._identity: object = None
+        self._seen: Sighting | None = None
         self._recheck_at = 0.0
         with _connecting:
             _pools.add(self)
 
-    def take(self, write: bool) -> Database | None:
-        """A connection, or None if there is no database and no need for one."""
-        if write or ticks() > self._recheck_at:
-            identity = self._look()
-            if identity != self._identity:
-                self._identity = identity
-                self.close_idle()
-            self._recheck_at = ticks() + _RECHECK
+    def run(self, write: bool, operation: Callable[..., Any], args: Any, patience: float) -> Any:
+        """`operation(database, *args)`, or None if there is no database and no need for one."""
+        now = ticks()
+        deadline = now + patience
+        if write or now > self._recheck_at:
+            self._recheck()
+        if not write:
+            return self._retry(False, operation, args, deadline)
+        with _holding(self._writing, deadline):
+            return self._retry(True, operation, args, deadline)
+
+    def log_size(self) -> int:
         try:
-            return self.idle.pop()
+            return os.path.getsize(self._log)
+        except FileNotFoundError:
+            return 0
+
+    def _retry(self, write: bool, operation: Callable[..., Any], args: Any, deadline: float) -> Any:
+        while True:
+            lent = self._take() or self._connect(write, deadline)
+            if lent is None:
+                return None
+            database, seen = lent
+            try:
+                usable = database.is_ready or database.prepare(create=write)
+                outcome = operation(database, *args) if usable else None
+            except BaseException as error:
+                if _code(error) & 0xFF != sqlite3.SQLITE_BUSY:
+                    self._discard(database)
+                    self._close_idle()  # the fault may be mended by the time we connect again
+                    if not _is_damage(error):
+                        raise
+                    self._set_aside(seen)
+                    raise sqlite3.DatabaseError("the database is damaged, and set aside") from None
+                self._give_back(lent)
+                if ticks() > deadline:
+                    raise BusyError(str(error)) from None
+                time.sleep(0.001)
+            else:
+                self._give_back(lent)
+                return outcome
+
+    def _take(self) -> Lent | None:
+        try:
+            while (lent := self.idle.pop())[1] != self._seen:
+                self._discard(lent[0])
         except IndexError:
-            return self._connect(write)
+            return None
+        return lent
 
-    def give_back(self, database: Database) -> None:
-        if database.identity == self._identity and len(self.idle) < _MOST_IDLE:
-            self.idle.append(database)
+    def _give_back(self, lent: Lent) -> None:
+        if lent[1] == self._seen and lent[0].is_ready and len(self.idle) < _MOST_IDLE:
+            self.idle.append(lent)
         else:
-            self.discard(database)
+            self._discard(lent[0])
 
-    def discard(self, database: Database) -> None:
+    def _discard(self, database: Database) -> None:
         database.disconnect()
         self._open.discard(database)
 
-    def close_idle(self) -> None:
+    def _close_idle(self) -> None:
         with suppress(IndexError):
             while True:
-                self.discard(self.idle.pop())
+                self._discard(self.idle.pop()[0])
 
-    def set_aside(self, identity: object) -> None:
-        """Move a damaged database out of the way, unless another process already has."""
-        with _connecting, suppress(OSError):
-            self._identity = None
-            self.close_idle()
-            if self._look() == identity:
-                for suffix in ("-wal", "-shm"):
-                    Path(f"{self.file}{suffix}").unlink(missing_ok=True)
-                self.file.replace(self.damaged)
+    def _recheck(self) -> None:
+        # SQLite maps this file, so touching it once it has been cut short would kill the process.
+        with suppress(OSError):
+            if os.path.getsize(self._index) < _INDEX_SIZE and self.idle:
+                os.truncate(self._index, _INDEX_SIZE)
+        seen = self._look()
+        if seen != self._seen:
+            self._seen = seen
+            self._close_idle()
+        self._recheck_at = ticks() + _RECHECK
 
-    @property
-    def damaged(self) -> Path:
-        return Path(f"{self.file}.damaged")
-
-    @property
-    def identity(self) -> object:
-        return self._identity
-
-    def _look(self) -> object:
+    def _look(self) -> Sighting | None:
         try:
             status = os.stat(self.file)
         except FileNotFoundError:
             return None
-        return status.st_dev, status.st_ino
+        inode = status.st_dev, status.st_ino
+        if _is_writable(self.file) and _is_writable(self.file.parent):
+            return Sighting(inode, "mode=rw")
+        # Without write access SQLite reads a WAL database only beside its log, or as frozen.
+        if os.path.exists(self._log):
+            return Sighting(inode, "mode=ro", os.stat(self._log).st_ino)
+        return Sighting(inode, "immutable=1", status.st_mtime_ns)
 
-    def _connect(self, create: bool) -> Database | None:
-        if not _connecting.acquire(timeout=BUSY_TIMEOUT):
-            raise TimeoutError("the database is locked")
-        try:
+    def _connect(self, create: bool, deadline: float) -> Lent | None:
+        with _holding(_connecting, deadline):
             if create and self._look() is None:
                 self._create()
-            self._identity = self._look()
-            if self._identity is None:
+            seen = self._seen = self._look()
+            if seen is None:
                 return None
-            database = Database(self.file, self._identity, create)
-            if database.blank:
-                database.disconnect()
-                return None
+            database = Database(self.file, seen.access)
             self._open.add(database)
-            return database
-        finally:
-            _connecting.release()
+            return database, seen
 
     def _create(self) -> None:
         folder = self.file.parent
@@ -111,6 +157,45 @@ class Pool:
             with suppress(FileExistsError), open(path, "x", opener=_private) as file:
                 file.write(content)
 
+    def _set_aside(self, seen: Sighting) -> None:
+        """Move a damaged database out of the way, unless another process already has."""
+        with _connecting, suppress(OSError):
+            self._seen = None
+            if self._look() == seen:
+                for path in (self._log, self._index):
+                    Path(path).unlink(missing_ok=True)
+                self.file.replace(self.damaged)
+
+
+@contextmanager
+def _holding(lock: Any, deadline: float) -> Iterator[None]:
+    if not lock.acquire(timeout=max(deadline - ticks(), 0)):
+        raise BusyError("database is locked")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0)
+
+
+def _is_damage(error: BaseException) -> bool:
+    """Whether the fault is in the file's content. Locked, full and read-only are not."""
+    if not _code(error):  # Python's own complaints, about text that is not UTF-8
+        return type(error) in (sqlite3.OperationalError, UnicodeDecodeError)
+    return _code(error) == sqlite3.SQLITE_IOERR_SHORT_READ or _code(error) & 0xFF in (
+        sqlite3.SQLITE_CORRUPT,
+        sqlite3.SQLITE_NOTADB,
+        sqlite3.SQLITE_CONSTRAINT,
+        sqlite3.SQLITE_ERROR,  # a table or a column is missing
+    )
+
+
+def _is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
@@ -118,21 +203,20 @@ def _private(path: str, flags: int) -> int:
 
 def _before_fork() -> None:
     _connecting.acquire()
-    deadline = ticks() + 4 * BUSY_TIMEOUT
+    deadline = ticks() + 4 * PATIENCE
     for pool in _pools:
         while pool._open and ticks() < deadline:
-            pool._identity, pool._recheck_at = None, float("inf")  # those in use close on return
-            pool.close_idle()
+            pool._seen = None  # those in use close on return
+            pool._close_idle()
             if pool._open:
                 time.sleep(0.001)
-        pool._recheck_at = 0.0
 
 
 def _in_child() -> None:
     global _connecting
     _connecting = threading.RLock()
     for pool in _pools:
-        pool.writing = threading.RLock()
+        pool._writing = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

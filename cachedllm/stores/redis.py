@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from cachedllm.errors import ConfigError
 from cachedllm.stores.limits import check_grace
@@ -17,8 +16,8 @@ _TIMEOUT = 0.4  # to connect, and again to answer
 class RedisStore:
     """Answers in Redis, under one prefix. Needs the `redis` extra.
 
-    Given a URL, it connects at first use, with short timeouts. Given a client, it uses that as it
-    is. The server removes an entry at its TTL, or `grace` later.
+    It connects at first use, with short timeouts. Given a client, it does so with that client's
+    settings. The server removes an entry at its TTL, or `grace` later.
 
     >>> configure(store=RedisStore("redis://localhost:6379/0"))
     """
@@ -26,12 +25,17 @@ class RedisStore:
     def __init__(
         self, url: Any, *, prefix: str = "cachedllm:", grace: float | timedelta = 0
     ) -> None:
+        if not isinstance(prefix, str):
+            raise ConfigError(
+                f"RedisStore: prefix must be a string, not a {type(prefix).__name__}."
+            )
         self.prefix = prefix
         self.grace = check_grace(self, grace)
         self.url = url if isinstance(url, str) else None
-        self._node = url
+        self._given = url
+        self._connected: Any = None
         if self.url is not None:
-            self._node = _connect(self.url)
+            self._node = _from_url(self.url)
         elif not hasattr(url, "scan_iter") or "asyncio" in type(url).__module__:
             raise ConfigError(
                 "RedisStore takes a URL or a blocking client, also for async functions."
@@ -39,17 +43,24 @@ class RedisStore:
         elif url.get_connection_kwargs().get("decode_responses"):
             raise ConfigError("RedisStore stores bytes. Give it a client without decode_responses.")
 
-    @cached_property
+    @property
     def _client(self) -> Any:
-        if self.url is None:
-            return self._node
+        # Without a lock: threads would wait in line for a server that is frozen.
+        if self._connected is None:
+            self._connected = self._connect()
+        return self._connected
+
+    def _connect(self) -> Any:
         from redis import ResponseError
 
-        with suppress(ResponseError):  # an access list may forbid the question
-            if self._node.info("cluster").get("cluster_enabled"):
-                self._node.close()
-                return _connect(self.url, cluster=True)
-        return self._node
+        if self.url is None:
+            return _impatient_copy(self._given)
+        try:
+            self._node.execute_command("CLUSTER SLOTS")  # access lists often forbid INFO
+        except ResponseError:
+            return self._node
+        self._node.connection_pool.disconnect(inuse_connections=False)
+        return _from_url(self.url, cluster=True)
 
     def get(self, key: str) -> bytes | None:
         value: bytes | None = self._client.get(self.prefix + key)
@@ -70,35 +81,66 @@ class RedisStore:
             yield key.decode(errors="replace").removeprefix(self.prefix)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.url or self._node,), {"prefix": self.prefix, "grace": self.grace}
+        return type(self), (self._given,), {"prefix": self.prefix, "grace": self.grace}
 
 
-def _connect(url: str, cluster: bool = False) -> Any:
+def _impatience() -> dict[str, Any]:
+    """Without these, redis-py spends up to a minute on one command, and fails past 100 at once."""
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
+    return {
+        "socket_timeout": _TIMEOUT,
+        "socket_connect_timeout": _TIMEOUT,
+        "retry": Retry(NoBackoff(), 0),
+        "max_connections": 2**20,
+    }
+
+
+def _from_url(url: str, cluster: bool = False) -> Any:
     try:
         import redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
     except ImportError:
         raise ConfigError(
             "A Redis store needs the redis extra: install cachedllm[redis], or the redis package."
         ) from None
-    client: Any = redis.RedisCluster if cluster else redis.Redis
+    kind: Any = redis.RedisCluster if cluster else redis.Redis
     try:
-        connected = client.from_url(
-            url,
-            socket_timeout=_TIMEOUT,
-            socket_connect_timeout=_TIMEOUT,
-            retry=Retry(NoBackoff(), 1 if cluster else 0),  # a cluster retries to follow a failover
-            max_connections=2**20,
-        )
+        parts = urlsplit(url)
+        after_host = parts.path, parts.fragment, re.sub(r"=[^&]*", "", parts.query)
+        if parts.netloc and "@" in "".join(after_host):
+            raise ValueError("part of the password would be taken for the host")
+        client = kind.from_url(url, **_impatience())
     except ValueError:  # its message may quote the password
         raise ConfigError(
             "The Redis URL is not valid. Its form is redis://user:password@host:6379/0, "
             "with special characters in the password percent-encoded."
         ) from None
-    if connected.get_connection_kwargs().get("decode_responses"):
+    if client.get_connection_kwargs().get("decode_responses"):
         raise ConfigError("RedisStore stores bytes. Take decode_responses out of its URL.")
-    return connected
+    return client
+
+
+def _impatient_copy(client: Any) -> Any:
+    """A client for the same server, leaving the user's as it is. One of unknown make is kept."""
+    import redis
+
+    settings = {
+        name: value
+        for name, value in client.get_connection_kwargs().items()
+        if not (name.startswith("orig_") or name.endswith("_handler"))  # these serve its own pool
+    } | _impatience()
+    kind: Any = type(client)
+    if kind is redis.RedisCluster:
+        nodes = [type(node)(node.host, node.port) for node in client.get_nodes()]
+        settings["redis_connect_func"] = client.user_on_connect_func
+        remap = client.nodes_manager.address_remap
+        return redis.RedisCluster(startup_nodes=nodes, address_remap=remap, **settings)
+    if kind is redis.Redis:
+        pool = client.connection_pool
+        if type(pool) in (redis.ConnectionPool, redis.BlockingConnectionPool):
+            return redis.Redis.from_pool(redis.ConnectionPool(pool.connection_class, **settings))
+    return client
 
 
 def _milliseconds(ttl: float | None) -> int | None:
