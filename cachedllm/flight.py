@@ -5,6 +5,7 @@ other processes, so a caller only ever waits on a future.
 """
 
 import asyncio
+import atexit
 import os
 import threading
 from concurrent.futures import Future
@@ -119,6 +120,13 @@ class _Keeper:
 
 _flights: dict[tuple[Guard, str], Flight] = {}
 _keeper = _Keeper()
+
+
+@atexit.register
+def _land_all() -> None:
+    """The calls in daemon threads end with the process, and the next run should not wait."""
+    for flight in _keeper.flights.copy():
+        flight.land()
 
 
 def _after_fork() -> None:

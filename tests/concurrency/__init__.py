@@ -1,0 +1,1 @@
+"""Many callers at once, and blocks across threads, tasks and processes."""

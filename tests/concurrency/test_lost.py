@@ -1,0 +1,226 @@
+"""Where a block did not arrive, a call runs uncached."""
+
+import asyncio
+import multiprocessing
+import threading
+from contextvars import Context
+
+import pytest
+
+from cachedllm import CacheWarning, Scope, ScopeError, cache_context, cached_llm_call, entries
+from tests.concurrency.parts import PATIENCE, Background
+
+
+def asker(**options):
+    @cached_llm_call(**options)
+    def ask():
+        return "answer"
+
+    return ask
+
+
+def counts(ask):
+    info = ask.cache_info()
+    return {
+        name: count for name in ("hits", "misses", "bypassed") if (count := getattr(info, name))
+    }
+
+
+def lost():
+    return pytest.warns(CacheWarning, match=r"lost its context.*carry.*scope=None")
+
+
+def elsewhere(function):
+    """Call it as a worker would that was started before the block."""
+    return Context().run(function)
+
+
+def test_an_unscoped_call_is_lost_while_a_scoped_block_is_open_elsewhere():
+    ask = asker()
+    ask()
+    with cache_context(scope="acme"), lost() as caught:
+        assert [elsewhere(ask), elsewhere(ask)] == ["answer"] * 2
+    ask()
+    assert len(caught) == 1
+    assert counts(ask) == {"misses": 1, "bypassed": 2, "hits": 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "block"),
+    [
+        ({"scope": None}, {"scope": "acme"}),
+        ({"scope": "globex"}, {"scope": "acme"}),
+        ({}, {"scope": None}),
+        ({}, {"bust": True}),
+    ],
+)
+def test_a_block_elsewhere_leaves_other_calls_alone(options, block):
+    ask = asker(**options)
+    with cache_context(**block):
+        elsewhere(ask), elsewhere(ask)
+    assert counts(ask) == {"misses": 1, "hits": 1}
+
+
+def test_the_calls_inside_a_lost_call_are_lost_even_once_the_block_has_closed(model):
+    inner, go = asker(), threading.Event()
+
+    @cached_llm_call(ignore=("model",))
+    def outer():
+        return inner() + model("q") + inner()
+
+    worker = Background(lambda: go.wait(PATIENCE) and outer())
+    with lost():
+        with cache_context(scope="acme"):
+            go.set()
+            model.started(1)
+        model.finish(1, "")
+        worker.result()
+    assert counts(inner) == {"bypassed": 2}
+    assert len(entries()) == 0
+
+
+@pytest.mark.parametrize("way", ["directly", "to_thread", "executor", "Thread"])
+def test_a_task_that_outlives_its_scoped_block_is_lost(way):
+    ask = asker()
+
+    async def worker():
+        if way == "directly":
+            ask()
+        elif way == "to_thread":
+            await asyncio.to_thread(ask)
+        elif way == "executor":
+            await asyncio.get_running_loop().run_in_executor(None, ask)
+        else:
+            Background(ask).result()
+
+    async def main():
+        with cache_context(scope="acme"):
+            task = asyncio.create_task(worker())
+        await task
+
+    with lost():
+        asyncio.run(main())
+    assert counts(ask) == {"bypassed": 1}
+
+
+def test_a_task_that_outlives_a_scoped_call_is_lost_although_a_wider_block_is_open():
+    ask, tasks = asker(), []
+
+    async def worker(gate):
+        await gate.wait()
+        ask()
+
+    @cached_llm_call(scope=Scope("acme", "alice"), ignore=("gate", "tasks"))
+    async def request(gate):
+        tasks.append(asyncio.create_task(worker(gate)))
+
+    async def main():
+        with cache_context(scope="acme"):
+            await request(gate := asyncio.Event())
+            gate.set()
+            await tasks[0]
+
+    with lost():
+        asyncio.run(main())
+    assert counts(ask) == {"bypassed": 1}
+
+
+def test_a_worker_that_has_outlived_a_block_starts_afresh_in_one_of_its_own():
+    ask = asker()
+
+    @cache_context(sample=1)
+    def steps():
+        with cache_context(scope="globex"):
+            yield ask()
+            yield ask()
+
+    async def worker():
+        return list(steps())
+
+    async def main():
+        with cache_context(scope="acme", bust=True):
+            task = asyncio.create_task(worker())
+        await task
+
+    asyncio.run(main())
+    assert counts(ask) == {"misses": 1, "hits": 1}
+    assert len(entries(scope="globex")) == len(entries()) == 1
+
+
+@pytest.mark.parametrize(
+    ("block", "work"),
+    [
+        ({"scope": "acme"}, lambda ask: ask),
+        ({"bust": True}, lambda ask: ask),
+        ({"mode": "off"}, lambda ask: ask),
+        ({"bust": True}, lambda ask: lambda: Background(ask).result()),
+        ({"bust": True}, cache_context(scope="acme")),
+        ({"bust": True}, cache_context(scope=None)),
+    ],
+    ids=["scope", "bust", "off", "its own thread", "its own scope", "shared"],
+)
+def test_a_thread_started_in_a_block_is_lost_while_that_is_open(block, work):
+    ask, called, closed = asker(), threading.Event(), threading.Event()
+
+    def worker():
+        work(ask)()
+        called.set()
+        closed.wait(PATIENCE)
+        work(ask)()
+
+    with lost(), cache_context(**block):
+        thread = Background(worker)
+        called.wait(PATIENCE)
+    closed.set()
+    thread.result()
+    assert counts(ask) == {"bypassed": 1, "misses": 1}
+
+
+@pytest.mark.parametrize("scope", [None, "globex"])
+def test_a_thread_that_missed_only_a_scope_can_name_its_own(scope):
+    ask = asker()
+    with cache_context(scope="acme"):
+        Background(cache_context(scope=scope)(ask)).result()
+    assert counts(ask) == {"misses": 1}
+    assert len(entries(scope="acme")) == 0
+
+
+def test_a_subclass_of_thread_is_lost_too():
+    ask = asker()
+    with lost(), cache_context(bust=True):
+        timer = threading.Timer(0, ask)
+        timer.start()
+        timer.join()
+    assert counts(ask) == {"bypassed": 1}
+
+
+def test_a_lost_call_that_requires_a_scope_is_refused():
+    with cache_context(scope="acme"), pytest.raises(ScopeError, match="carry"):
+        Background(asker(require_scope=True)).result()
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_process_is_lost_only_if_it_was_started_in_a_block(python, method):
+    source = """
+        import multiprocessing, sys
+        from cachedllm import cache_context
+        from tests.concurrency.parts import Background, seen
+
+        def work(prompt):
+            own = cache_context(scope="globex")(seen)
+            print(seen(prompt)[0], Background(seen, prompt).result()[0], own(prompt)[0])
+
+        def start(prompt):
+            process = multiprocessing.get_context(sys.argv[1]).Process(target=work, args=[prompt])
+            process.start()
+            process.join()
+
+        if __name__ == "__main__":
+            with cache_context(scope="acme"):
+                start("a")
+            with cache_context(bust=True):
+                start("b")
+            start("c")
+    """
+    lines = python(source, method, warns=True).splitlines()
+    assert lines == ["bypass bypass miss", "bypass bypass bypass", "miss hit miss"]
