@@ -2,57 +2,53 @@
 
 import inspect
 from collections.abc import Awaitable
-from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 from cachedllm import clock, config
 from cachedllm.classes import Finder
 from cachedllm.clock import MICROSECONDS, ticks
-from cachedllm.codec import decode
+from cachedllm.codec import decode_all
 from cachedllm.context.state import CURRENT, Numbering
 from cachedllm.entry import Entry, owner_prefix, parse
 from cachedllm.errors import ConfigError, KeyFieldError, ScopeError, StoreError
 from cachedllm.function import Function
 from cachedllm.keys import files
-from cachedllm.keys.inputs import PROMPT_FIELDS, SHARED, DerivedKey, KeyInputs, key_of
+from cachedllm.keys.inputs import SHARED, DerivedKey, KeyInputs, key_of, prompt_mark
 from cachedllm.keys.request import Request
-from cachedllm.scope import UNSET
+from cachedllm.scope import UNSET, Scope
 from cachedllm.stats import CallInfo, Status
 
-OFF, LOST, UNCACHEABLE, UNKEYED = "off", "lost", "uncacheable", "unkeyed"
+OFF, LOST, UNCACHEABLE = "off", "lost", "uncacheable"
 EXPIRED = "expired"
 
 
 class Call:
     """Made where the function is called, so it keeps the block and scope of that moment."""
 
-    bypass: str | None = None  # why it neither reads nor writes
-    key: str | None = None
-    label: str | None = None  # from the `key` option
-    address = ""
-    sample = 0
-    numbered: tuple[Numbering, str] | None = None
-    seen: bytes | None = None  # what the store held when we last looked
-    objection: str | None = None  # why that was not served
-    pending: Awaitable[None] | None = None  # the rest of `prepare`
-    faulted = was_hit = False
-    _request: Request | None = None
-
     def __init__(self, function: Function, wrapped: Any, instance: Any, args: Any, kwargs: Any):
         self.began = ticks()
         self.function, self.wrapped, self.args, self.kwargs = function, wrapped, args, kwargs
         self._arguments = args if instance is None or function.is_bound else (instance, *args)
         self.instance, self.fields = self.bind()
+
         state, options = CURRENT.get(), function.options
         settings = config.current(state.sent or function.sent)
         self.settings, self.store, self.ttl = function.place(settings)
         self.scope = scope = function.scope(state, settings)
-        if scope is UNSET or scope is None:
-            self._check_unscoped()
+        required = (
+            settings.require_scope if options.require_scope is None else options.require_scope
+        )
+        if required and not scope:
+            raise ScopeError(
+                f"{function.label} requires a scope, and this call has none. Make it inside "
+                "cache_context(scope=...); from another thread or process, use carry()."
+            )
         mode = settings.mode if settings.mode == "replay" else state.mode or settings.mode
         self.replay = mode == "replay"
         bust = options.bust if state.bust is None else state.bust
         self.bust = bust and not (self.replay or settings.recording)
+        self.bypass: str | None = None  # why it neither reads nor writes
         if options.cacheable is False:
             self.bypass = UNCACHEABLE
         elif mode == OFF:
@@ -60,6 +56,17 @@ class Call:
         elif state.is_lost(scope) or settings.incomplete:
             self.bypass = LOST
         self.state = state.handed() if state.holds or state.stray else state
+
+        self._request: Request | None = None
+        self.pending: Awaitable[None] | None = None  # the rest of `prepare`
+        self.label: str | None = None  # from the `key` option
+        self.numbered: tuple[Numbering, str] | None = None
+        self.sample = state.sample if type(state.sample) is int else 0
+        self.key: str | None = None
+        self.address = ""
+        self.seen: bytes | None = None  # what the store held when we last looked
+        self.objection: str | None = None  # why that was not served
+        self.faulted = self.was_hit = False
 
     def bind(self) -> tuple[Any, dict[str, Any]]:
         keyer = self.function.keyer
@@ -71,14 +78,6 @@ class Call:
         self.run()  # for the TypeError that it always raised
         raise AssertionError("the function took arguments that its signature does not")
 
-    def _check_unscoped(self) -> None:
-        required = self.function.options.require_scope
-        if self.settings.require_scope if required is None else required:
-            raise ScopeError(
-                f"{self.function.label} requires a scope, and this call has none. Make it inside "
-                "cache_context(scope=...); from another thread or process, use carry()."
-            )
-
     def run(self) -> Any:
         return self.wrapped(*self.args, **self.kwargs)
 
@@ -88,7 +87,7 @@ class Call:
             self._request = self.function.keyer.take(self.instance, self.fields)
         return self._request
 
-    @cached_property
+    @property
     def _tolerant_request(self) -> Request:
         """Without the fields if they cannot be keyed, since a `key` may be there for just that."""
         try:
@@ -110,8 +109,6 @@ class Call:
             self.revisions = options.current_revisions() if options.revisions else {}
         except ConfigError as error:
             raise ConfigError(f"{self.function.label}: {error}") from None
-        if type(state.sample) is int:
-            self.sample = state.sample
         if callable(options.cacheable) and not options.cacheable(self.inputs()):
             self.bypass = UNCACHEABLE
             if not peek:
@@ -163,26 +160,22 @@ class Call:
 
     def _locate(self, peek: bool) -> None:
         function = self.function
-        scope = self.scope.parts if self.scope else SHARED
-        owner = function.namespace, function.name, *scope
-        lead = b""
+        scope = self.scope.parts if type(self.scope) is Scope else SHARED
+        owner = function.namespace, function.name, scope
         inputs: tuple[Any, ...]
         if self.label is None:
             request = self.request
-            marks = request.field_marks
-            inputs = request.code, self.revisions, marks, request.read_marks
-            lead = next(filter(None, map(marks.get, PROMPT_FIELDS)), b"") or next(
-                iter(marks.values()), b""
-            )
+            inputs = request.code, self.revisions, request.field_marks, request.read_marks
+            prompt = prompt_mark(request.field_marks)
         else:
-            inputs = function.options.version, self.revisions, str(self.label), None
+            inputs, prompt = (function.options.version, self.revisions, str(self.label), None), b""
         numbering = self.state.sample
-        if isinstance(numbering, Numbering):
-            self.numbered = numbering, key_of(*owner, *inputs, 0)
+        if type(numbering) is Numbering:
+            self.numbered = numbering, key_of(owner, inputs, 0)
             self.sample = numbering.take(self.numbered[1], peek)
-        self.key = key_of(*owner, *inputs, self.sample)
-        self.prefix = owner_prefix(function.namespace, function.name, scope)
-        self.address = f"{self.prefix}{lead[:4].hex()}:{self.key}"
+        self.key = key_of(owner, inputs, self.sample)
+        self.prefix = owner_prefix(*owner)
+        self.address = f"{self.prefix}{crc32(prompt)}:{self.key}"
 
     def fetch(self) -> bytes | None:
         try:
@@ -215,8 +208,7 @@ class Call:
             elif entry.files and files.changed(entry.files, self.function.keyer.root):
                 self.objection = "a file that it read has changed"
             else:
-                found: dict[str, Any] = {}
-                values = [decode(value, self.finder, found) for value in entry.values]
+                values = decode_all(entry.values, self.finder)
                 if self.accepts(values, entry.stream) if cache_if else entry.worthy:
                     return entry, values
                 self.objection = "it is not worth keeping by today's cache_if"
@@ -231,7 +223,7 @@ class Call:
         return bool(self._guarded("cache_if", lambda it: bool(cache_if(it)), result))
 
     def finder(self) -> Finder:
-        request = self._request or self._tolerant_request
+        request = self._tolerant_request
         imports = [name for plan, _ in request.plans for name in plan.imports]
         return Finder(request.met, imports, self.function.made_classes)
 

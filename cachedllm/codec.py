@@ -140,6 +140,13 @@ def decode(data: bytes, finder: Callable[[], Finder] | None, found: dict[str, An
     return root[0]
 
 
+def decode_all(values: list[bytes], finder: Callable[[], Finder] | None) -> list[Any]:
+    found: dict[str, Any] = {}
+    if len(values) == 1:
+        return [decode(values[0], finder, found)]
+    return [decode(value, finder, found) for value in values]
+
+
 def _loader(name: str, finder: Callable[[], Finder], found: dict[str, Any]) -> Callable[[Any], Any]:
     load, lasting = (kinds.KINDS[name].load, True) if name in kinds.KINDS else finder().loader(name)
     (_loaders if lasting else found)[name] = load

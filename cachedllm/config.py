@@ -200,6 +200,6 @@ def to_send() -> Sent:
 
 
 def _travels(value: object) -> bool:
-    if isinstance(value, RedisStore):
+    if type(value) is RedisStore:
         return value.url is not None
-    return isinstance(value, DiskStore) or not (callable(value) or isinstance(value, Store))
+    return type(value) is DiskStore or not (callable(value) or isinstance(value, Store))

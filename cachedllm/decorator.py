@@ -115,11 +115,11 @@ class _Methods:
         return call_within(Passage(CURRENT.get().handed()), batch.run_async, [make_call], {})
 
 
-class _BoundCached(_Methods, BoundWrapper):
+class _BoundCached(BoundWrapper, _Methods):
     pass
 
 
-class _Cached(_Methods, Wrapper):
+class _Cached(Wrapper, _Methods):
     __bound_function_wrapper__ = _BoundCached
 
 

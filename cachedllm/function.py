@@ -62,6 +62,10 @@ class Function:
         own = self.options.scope
         if own is None:
             return None
+        if own is UNSET is state.inherited is settings.scope:  # the usual case, and quick
+            scopes = state.scopes
+            if len(scopes) < 2 and not (scopes and callable(scopes[0])):
+                return scopes[0] if scopes else UNSET
         try:
             scope = resolve((*state.scopes, own, state.inherited or UNSET, settings.scope))
         except ScopeError as error:

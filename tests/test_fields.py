@@ -180,7 +180,7 @@ def test_no_two_different_arguments_share_a_key():
         *(frame.astype({"b": "category"}), pd.Timestamp(1), pd.Timestamp(2), pd.NA, pd.NaT),
         *(Image.new("RGB", (2, 2)), Image.new("RGB", (2, 2), "red"), Image.new("RGB", (1, 4))),
         *(io.BytesIO(b"a"), io.BytesIO(b"b"), io.StringIO("a"), SecretStr("a"), SecretStr("b")),
-        *(HumanMessage("a"), AIMessage("a"), AIMessage("b"), openai.NOT_GIVEN, openai.omit),
+        *(HumanMessage("a"), AIMessage("a"), AIMessage("b"), openai.NOT_GIVEN, [openai.omit]),
         *(chat(), chat(base_url="http://127.0.0.1:2"), azure(), azure(azure_deployment="d")),
         *(bedrock(), bedrock("us-east-1"), gemini(), gemini(url="http://127.0.0.1:2")),
         *(httpx.Client(base_url="http://a"), httpx.Client(base_url="http://b"), Mock(), Mock()),

@@ -22,10 +22,10 @@ SCRIPT = """
     def whole(value):
         "Every type and every attribute, private ones included."
         if isinstance(value, BaseModel):
-            state = value.__getstate__() | {{"__pydantic_fields_set__": sorted(value.model_fields_set)}}
-            return [type(value).__name__, whole(state)]
+            given = {{"__pydantic_fields_set__": sorted(value.model_fields_set)}}
+            return [type(value).__name__, whole(value.__getstate__() | given)]
         if hasattr(value, "items"):
-            return {{name: whole(part) for name, part in value.items() if "cookie" not in name.lower()}}
+            return {{k: whole(v) for k, v in value.items() if "cookie" not in k.lower()}}
         if isinstance(value, list | tuple):
             return [type(value).__name__, *map(whole, value)]
         return [type(value).__name__, str(value)]
@@ -43,7 +43,8 @@ GEMINI = (
     "from google import genai; client = genai.Client(api_key='k', http_options={'base_url': URL})"
 )
 LANGCHAIN = (
-    "from langchain_openai import ChatOpenAI; from langchain_core.output_parsers import StrOutputParser;"
+    "from langchain_openai import ChatOpenAI;"
+    "from langchain_core.output_parsers import StrOutputParser;"
     "llm = ChatOpenAI(base_url=URL + '/v1', api_key='k', include_response_headers=True)"
 )
 CHAT = "model='gpt-5', messages=MESSAGES"

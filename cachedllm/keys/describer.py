@@ -1,6 +1,7 @@
-"""Values as marks: digests that are equal only if the values are. Never `repr`, `hash` or pickle.
+"""Values as marks: bytes that are equal only if the values are. Never `repr`, `hash` or pickle.
 
-A value is first described as a tree of plain data, in which every list starts with a tag.
+A value is described as a tree of plain data, in which every list starts with a tag. Its mark is
+that tree packed or, if that is long, a digest of it. Marks can be joined without ambiguity.
 """
 
 import inspect
@@ -65,22 +66,22 @@ class Describer:
 
     def mark(self, name: str, value: Any) -> bytes:
         if type(value) is str and len(value) < _LONG:
-            return digest(b"\xc1" + utf8(value))  # no packed tree starts with this byte
+            return pack((value,))
         if type(value) is Mark:
             return bytes(value)
         self._name = name
         self._seen: dict[int, tuple[Any, Any]] = {}
         try:
-            return self._digest(pack(self._describe(value, 0)))
+            return self._seal(self._describe(value, 0))
         except _TooDeepError:
             if self.in_argument:
                 raise
         # A read may contain itself. Looking out for that is slow, so only now do we.
         self._seen, self._careful = {}, True
         try:
-            return digest(pack(self._describe(value, 0)))
+            return self._seal(self._describe(value, 0))
         except _TooDeepError:
-            return digest(pack(self._opaque(object())))
+            return self._seal(self._opaque(object()))
         finally:
             self._careful = False
 
@@ -121,7 +122,10 @@ class Describer:
             except RefusedError as refusal:
                 refusal.path.append(f"[{len(tree) - 1}]")
                 raise
-        return ["chat", tree, self._digest(utf8("".join(texts)))] if texts else tree
+        if not texts:
+            return tree
+        text = "".join(texts)
+        return ["chat", tree, text if len(text) < _LONG else self._digest(utf8(text))]
 
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> Any:
         tree = {}
@@ -151,7 +155,7 @@ class Describer:
         address = id(value)
         if address not in self._seen:
             self._seen[address] = value, ["cycle", len(self._seen)]
-            self._seen[address] = value, ["object", self._digest(pack(self._parts(value, depth)))]
+            self._seen[address] = value, ["object", self._seal(self._parts(value, depth))]
         return self._seen[address][1]
 
     def _parts(self, value: Any, depth: int) -> Any:
@@ -231,6 +235,10 @@ class Describer:
                 return number
         namesakes.append(thing)
         return len(namesakes) - 1
+
+    def _seal(self, tree: Any) -> bytes:
+        packed = pack((tree,))  # so it starts with 0x91, and never with 0xc1
+        return packed if len(packed) <= _LONG else b"\xc1" + self._digest(packed)
 
     def _digest(self, data: bytes) -> bytes:
         if len(data) > 4096:

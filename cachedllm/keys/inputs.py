@@ -10,14 +10,15 @@ from ormsgpack import OPT_SORT_KEYS
 
 from cachedllm.errors import KeyFieldError
 from cachedllm.keys.describer import Describer, RefusedError, refuse_unusable_number
-from cachedllm.origins import project_root
+from cachedllm.origins import package, per_type, project_root
 from cachedllm.packing import pack
+from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import Scope
 
 VERSION = "cachedllm-key-v1"
 SHARED = (None, None, None)
 PROMPT_FIELDS = ("messages", "prompt", "input", "contents")
-_NEVER_NAN = frozenset((str, int, bool, list, dict, type(None)))
+_PLAIN = frozenset((str, int, bool, list, dict, type(None)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,20 +61,51 @@ def build_key(inputs: KeyInputs) -> str:
     describer.in_argument = False
     reads = {name: describer.mark(name, value) for name, value in inputs.reads.items()}
     scope = inputs.scope.parts if inputs.scope else SHARED
-    parts = inputs.code, dict(inputs.revisions), fields, reads, inputs.sample
-    return DerivedKey(key_of(inputs.namespace, inputs.function, *scope, *parts))
+    owner = inputs.namespace, inputs.function, scope
+    parts = inputs.code, dict(inputs.revisions), fields, reads
+    return DerivedKey(key_of(owner, parts, inputs.sample))
 
 
-def key_of(*parts: Any) -> str:
-    """namespace, function, tenant, principal, revision, code, revisions, fields, reads, sample."""
-    return sha256(pack((VERSION, *parts), OPT_SORT_KEYS)).hexdigest()
+def key_of(owner: tuple[Any, ...], inputs: tuple[Any, ...], sample: int) -> str:
+    namespace, function, (tenant, principal, access_revision) = owner
+    code, revisions, fields, reads = inputs
+    versioned = (
+        VERSION,
+        namespace,
+        function,
+        tenant,
+        principal,
+        access_revision,
+        code,
+        revisions,
+        fields,
+        reads,
+        sample,
+    )
+    return sha256(pack(versioned, OPT_SORT_KEYS)).hexdigest()
+
+
+def prompt_mark(fields: dict[str, bytes]) -> bytes:
+    """Of the field that best tells one request from the next: the prompt, or else the first."""
+    for name in PROMPT_FIELDS:
+        if name in fields:
+            return fields[name]
+    return next(iter(fields.values()), b"")
+
+
+@per_type
+def is_left_out(cls: type) -> bool:
+    """An SDK's "not given" is as good as absent, so a release that adds a parameter keeps keys."""
+    return cls.__name__ in ("NotGiven", "Omit") and is_sdk(package(cls.__module__))
 
 
 def mark_fields(function: str, fields: Mapping[str, Any], describer: Describer) -> dict[str, bytes]:
     marks = {}
     try:
         for name, value in fields.items():
-            if type(value) not in _NEVER_NAN:
+            if type(value) not in _PLAIN:
+                if is_left_out(type(value)):
+                    continue
                 refuse_unusable_number(value, name)
             marks[name] = describer.mark(name, value)
     except RefusedError as refusal:
