@@ -19,6 +19,7 @@ class Lease:
     def __init__(self, store: Guard, key: str, awaited: bool) -> None:
         self.ours = False
         self.theirs: bytes | None = None  # another holder's lease, as we last saw it
+        self.fault: StoreError | None = None  # why it could not be taken
         self._store, self._key = store, LEASES + key
         self._name = (_AWAITED if awaited else _BLOCKING) + os.urandom(_NAME - 1)
         self._renewed = ticks()  # by us or by them
@@ -29,12 +30,14 @@ class Lease:
         return (self.theirs or self._name).startswith(_AWAITED)
 
     def take(self) -> None:
-        with suppress(StoreError):
+        try:
             for _ in range(3):  # its holder may let go between our two steps
                 self.ours = self._store.add(self._key, self._name, TERM)
                 self.theirs = None if self.ours else self._store.get(self._key)
                 if self.ours or self.theirs:
                     break
+        except StoreError as error:
+            self.fault = error
         self._renewed = ticks()
 
     def renew(self) -> None:

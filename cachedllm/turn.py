@@ -43,6 +43,8 @@ class Turn:
         self._leading = Flight(call.store, str(call.key), awaited=not driver.blocks)
         flight = self._leading.join()
         if flight is self._leading and await driver.io(flight.take_off):
+            if flight.lease.fault:
+                call.fault(flight.lease.fault)
             return True  # someone may have finished between our read and our lease
         self._leading = None
         try:

@@ -149,6 +149,23 @@ def test_a_task_cancelled_during_a_write_leaves_no_one_waiting(during):
     assert len(calls) == 1
 
 
+def test_a_call_cancelled_before_it_runs_gives_its_sample_number_back():
+    @cached_llm_call
+    async def ask():
+        return "answer"
+
+    async def main():
+        with cache_context(sample="auto") as block:
+            task = asyncio.create_task(ask())
+            await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            await ask()
+        return block.last.key
+
+    assert run(main()) == ask.cache_key()
+
+
 def test_a_waiter_whose_loop_has_closed_is_dropped_quietly(model, caplog):
     @cached_llm_call(ignore=("model",))
     async def ask():

@@ -129,21 +129,22 @@ def test_a_block_goes_on_from_a_worker_process_to_its_own_pool(processes):
         assert processes.submit(seen_in_a_pool).result() == ("miss", "acme")
 
 
-def test_a_cached_calls_own_scope_reaches_its_pool_without_any_block(python):
-    source = """
+@pytest.mark.parametrize("option", ["ttl=60", "key='same'", "cacheable=False"])
+def test_a_cached_calls_own_scope_reaches_its_pool_without_any_block(python, option):
+    source = f"""
         from concurrent.futures import ThreadPoolExecutor
         from cachedllm import cached_llm_call, entries
         from tests.concurrency.parts import echo
 
-        @cached_llm_call(scope="acme")
+        @cached_llm_call(scope="acme", {option})
         def outer():
             with ThreadPoolExecutor() as pool:
                 return list(pool.map(echo, "ab"))
 
         outer()
-        print(len(entries()), len(entries(scope="acme")))
+        print(len(entries()) == len(entries(scope="acme")) >= 2)
     """
-    assert python(source) == "3 3"
+    assert python(source) == "True"
 
 
 def test_a_pool_is_handed_no_other_context_variable():
