@@ -88,7 +88,7 @@ class Call:
         return self._request
 
     @property
-    def _tolerant_request(self) -> Request:
+    def tolerant_request(self) -> Request:
         """Without the fields if they cannot be keyed, since a `key` may be there for just that."""
         try:
             return self.request
@@ -154,7 +154,7 @@ class Call:
             return None
 
     def inputs(self) -> KeyInputs:
-        function, request = self.function, self._tolerant_request
+        function, request = self.function, self.tolerant_request
         parts = request.code, self.revisions, dict(self.fields), request.reads(), self.sample
         return KeyInputs(function.namespace, function.name, self.scope or None, *parts)
 
@@ -176,6 +176,12 @@ class Call:
         self.key = key_of(owner, inputs, self.sample)
         self.prefix = owner_prefix(*owner)
         self.address = f"{self.prefix}{crc32(prompt)}:{self.key}"
+
+    def give_back_number(self) -> None:
+        """After a failure, so that the next identical call takes this one's sample."""
+        if self.numbered:
+            (numbering, key), self.numbered = self.numbered, None
+            numbering.give_back(key, self.sample)
 
     def fetch(self) -> bytes | None:
         try:
@@ -223,7 +229,7 @@ class Call:
         return bool(self._guarded("cache_if", lambda it: bool(cache_if(it)), result))
 
     def finder(self) -> Finder:
-        request = self._tolerant_request
+        request = self.tolerant_request
         imports = [name for plan, _ in request.plans for name in plan.imports]
         return Finder(request.met, imports, self.function.made_classes)
 

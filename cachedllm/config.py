@@ -200,6 +200,6 @@ def to_send() -> Sent:
 
 
 def _travels(value: object) -> bool:
-    if type(value) is RedisStore:
-        return value.url is not None
-    return type(value) is DiskStore or not (callable(value) or isinstance(value, Store))
+    if isinstance(value, DiskStore | RedisStore):  # a subclass, only if it says how it pickles
+        return "__reduce__" in vars(type(value)) and getattr(value, "url", "") is not None
+    return not (callable(value) or isinstance(value, Store))
