@@ -15,6 +15,7 @@ from cachedllm.stores.protocol import LEASES
 # SQLite waits for a lock in ever longer sleeps, which starves a busy writer. The pool retries.
 _BUSY_TIMEOUT = 0.01
 _PAGE_SIZE = 2048  # an entry takes whole pages: see `_padding`
+_APPLICATION_ID = int.from_bytes(b"CLLM")
 _BATCH = 500  # rows
 
 
@@ -72,10 +73,18 @@ class Database(diskcache.Cache):  # type: ignore[misc]
         # No mmap: a file that is truncated under a mapping kills the process.
         for pragma in ("synchronous=1", "secure_delete=1", "cache_size=-16000", "mmap_size=0"):
             self.sql(f"PRAGMA {pragma}")
-        if not self.sql("SELECT 1 FROM sqlite_master WHERE name = 'Cache'").fetchall():
+        tables = {name for (name,) in self.sql("SELECT name FROM sqlite_master")}
+        if "Cache" not in tables or "Settings" not in tables:
+            if tables and not self.is_ours():
+                raise FileExistsError("its cache.db belongs to another program")
             if not create:
                 return False
-            for pragma in (f"page_size={_PAGE_SIZE}", "auto_vacuum=1", "journal_mode=wal"):
+            for pragma in (
+                f"page_size={_PAGE_SIZE}",
+                "auto_vacuum=1",
+                f"application_id={_APPLICATION_ID}",
+                "journal_mode=wal",
+            ):
                 self.sql(f"PRAGMA {pragma}").fetchall()
             with self.transact():
                 # Not our directory: it would expand a `$` in the name, and create the result.
@@ -83,6 +92,9 @@ class Database(diskcache.Cache):  # type: ignore[misc]
         [(self._page_size,)] = self.sql("PRAGMA page_size")
         self.is_ready = True
         return True
+
+    def is_ours(self) -> bool:
+        return bool(self.sql("PRAGMA application_id").fetchall() == [(_APPLICATION_ID,)])
 
     @contextmanager
     def _transact(self, retry: bool = False, filename: None = None) -> Iterator[tuple[Any, Any]]:

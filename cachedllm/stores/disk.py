@@ -1,6 +1,7 @@
 """The default store: a diskcache database in a directory."""
 
 import os
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -15,7 +16,7 @@ from cachedllm.errors import ConfigError
 from cachedllm.stores.database import BusyError, Database
 from cachedllm.stores.limits import FULL, check_fits, check_grace, check_size, warn_full
 from cachedllm.stores.pool import PATIENCE, Pool
-from cachedllm.stores.protocol import LEASES, WEEK
+from cachedllm.stores.protocol import LEASES, WEEK, Row
 
 _SWEEP_EVERY = 1.0  # seconds between looks for what is past its grace
 _TIDY_FOR = 0.2  # seconds that one write may spend on removals. The next write goes on from there.
@@ -53,6 +54,14 @@ class DiskStore:
     def exists(self) -> bool:
         return self._pool.file.is_file()
 
+    @property
+    def is_store(self) -> bool:
+        """Whether the database there is one that we made. Changes nothing."""
+        try:
+            return Database(self._pool.file, "immutable=1").is_ours()
+        except sqlite3.Error:
+            return False
+
     def get(self, key: str) -> bytes | None:
         value: bytes | None = self._use(False, Database.get, key)
         return value
@@ -63,7 +72,7 @@ class DiskStore:
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return bool(self._write(Database.add, key, value, ttl))
 
-    def set_many(self, rows: Iterable[tuple[str, bytes, float | None]]) -> None:
+    def set_many(self, rows: Iterable[Row]) -> None:
         """Write all of the rows or, on a fault, none."""
 
         def write(database: Database) -> None:
@@ -110,20 +119,26 @@ class DiskStore:
 
     def _remove_surplus(self, database: Database, deadline: float) -> None:
         now, swept = time.time(), False
-        if abs(now - self._swept) > _SWEEP_EVERY:
-            while (in_time := ticks() < deadline) and database.evict(_STEP, now):
+        while abs(now - self._swept) > _SWEEP_EVERY and not (swept and ticks() > deadline):
+            if database.evict(_STEP, now):
                 swept = True
-            if in_time:
+            else:
                 self._swept = now
         full = database.bytes_used() + self._pool.log_size() > self.size_limit
-        target = max(self.size_limit * FULL, self.size_limit - _STEP)  # the rest is for the log
-        while full and ticks() < deadline and (excess := database.bytes_used() - target) > 0:
-            if not database.evict(min(excess, _STEP), now + self.grace):
-                if not database.evict(min(excess, _STEP), None):
-                    break
-                warn_full(self, self.size_limit)
+        if full:
+            self._make_room(database, deadline)
         if swept or full:
             database.empty_log()
+
+    def _make_room(self, database: Database, deadline: float) -> None:
+        target = max(self.size_limit * FULL, self.size_limit - _STEP)  # the rest is for the log
+        while (excess := min(database.bytes_used() - target, _STEP)) > 0:
+            if not database.evict(excess, expiring_before=time.time() + self.grace):
+                if not database.evict(excess, expiring_before=None):
+                    return
+                warn_full(self, self.size_limit)
+            if ticks() > deadline:
+                return
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.directory, self.size_limit, self.grace)

@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from cachedllm.errors import ConfigError
 from cachedllm.packing import utf8
-from cachedllm.stores.protocol import Store, set_many
+from cachedllm.stores.protocol import Row, Store, read_all, set_many
 
 _NONCE = 12
 HIDDEN = "~"  # begins the second part of every key under a secret, and of no other
@@ -61,17 +61,22 @@ class Encrypted:
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return self._store.add(*self._seal(key, value), ttl)
 
-    def set_many(self, rows: Iterable[tuple[str, bytes, float | None]]) -> None:
+    def set_many(self, rows: Iterable[Row]) -> None:
         set_many(self._store, ((*self._seal(key, value), ttl) for key, value, ttl in rows))
 
     def delete(self, key: str) -> bool:
         return self._store.delete(self._hide(key))
 
     def scan(self, prefix: str) -> Iterator[str]:
-        for hidden in self._store.scan(self.hide_prefix(prefix[: prefix.rfind(":") + 1])):
-            opened = self._open(hidden, self._store.get(hidden))
-            if opened and (key := opened[: opened.index(0)].decode()).startswith(prefix):
-                yield key
+        return (key for key, _ in self.rows(prefix))
+
+    def rows(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        whole_parts = prefix[: prefix.rfind(":") + 1]
+        for hidden, data in read_all(self._store, self.hide_prefix(whole_parts)):
+            if opened := self._open(hidden, data):
+                key, _, value = opened.partition(b"\0")
+                if key.startswith(prefix.encode()):
+                    yield key.decode(), value
 
     def hide_prefix(self, prefix: str) -> str:
         """Where the keys are that begin with these whole parts, each ending in a colon."""

@@ -13,7 +13,7 @@ from cachedllm.errors import StoreError
 from cachedllm.origins import package
 from cachedllm.stores.encrypted import HIDDEN, Encrypted
 from cachedllm.stores.limits import seconds
-from cachedllm.stores.protocol import LEASES, Store, set_many
+from cachedllm.stores.protocol import LEASES, Row, Store, read_all, set_many
 
 _SLOW = 0.05  # seconds. A fault that comes sooner than this is cheap to meet again.
 _REST = 30.0  # calls leave a slow store alone for this long, unless a probe finds it well
@@ -74,11 +74,9 @@ class Guard:
 
     def rows(self, prefix: str) -> Iterator[tuple[str, bytes]]:
         with self.directly() as store:
-            for key in store.scan(prefix):
-                if (value := store.get(key)) is not None:
-                    yield key, value
+            yield from store.rows(prefix) if type(store) is Encrypted else read_all(store, prefix)
 
-    def put(self, rows: Iterable[tuple[str, bytes, float | None]]) -> None:
+    def put(self, rows: Iterable[Row]) -> None:
         with self.directly() as store:
             set_many(store, rows)
 

@@ -1,12 +1,16 @@
 """What a store is."""
 
-from collections.abc import Iterable
-from typing import Protocol, runtime_checkable
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Protocol, TypeVar, runtime_checkable
 
 # Keys that say "this call is running". They are tiny and short-lived, and never worth evicting.
 LEASES = "lease:"
 
 WEEK = 7 * 86400.0
+
+Row = tuple[str, bytes, float | None]  # the arguments of `set`
+T = TypeVar("T")
 
 
 @runtime_checkable
@@ -15,9 +19,9 @@ class Store(Protocol):
 
     `ttl` is in seconds, or None for no expiry. An expired key is an absent one.
 
-    Four members are optional: `grace`, the seconds to keep an entry after its TTL; `instant`,
+    Five members are optional: `grace`, the seconds to keep an entry after its TTL; `instant`,
     true while `get` is quick enough for an event loop; `scrub()`, called after a removal to wipe
-    what is left of it; and `set_many(rows)`, for imports.
+    what is left of it; and `get_many(keys)` and `set_many(rows)`, which save round trips.
     """
 
     def get(self, key: str) -> bytes | None:
@@ -36,7 +40,21 @@ class Store(Protocol):
         """The keys that start with the prefix. Keys may be deleted while this runs."""
 
 
-def set_many(store: Store, rows: Iterable[tuple[str, bytes, float | None]]) -> None:
+def pages(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while page := list(islice(rest, 100)):
+        yield page
+
+
+def read_all(store: Store, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for keys in pages(store.scan(prefix)):
+        values = store.get_many(keys) if hasattr(store, "get_many") else map(store.get, keys)
+        for key, value in zip(keys, values, strict=True):
+            if value is not None:
+                yield key, value
+
+
+def set_many(store: Store, rows: Iterable[Row]) -> None:
     if hasattr(store, "set_many"):
         store.set_many(rows)
     else:

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
 from cachedllm.errors import ConfigError
 from cachedllm.stores.limits import check_grace
+from cachedllm.stores.protocol import Row, pages
 
 _TIMEOUT = 0.4  # to connect, and again to answer
 
@@ -72,6 +73,19 @@ class RedisStore:
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return bool(self._client.set(self.prefix + key, value, px=_milliseconds(ttl), nx=True))
 
+    def get_many(self, keys: list[str]) -> list[bytes | None]:
+        pipeline = self._client.pipeline(transaction=False)
+        for key in keys:
+            pipeline.get(self.prefix + key)
+        return list(pipeline.execute())
+
+    def set_many(self, rows: Iterable[Row]) -> None:
+        for page in pages(rows):
+            pipeline = self._client.pipeline(transaction=False)
+            for key, value, ttl in page:
+                pipeline.set(self.prefix + key, value, px=_milliseconds(ttl))
+            pipeline.execute()
+
     def delete(self, key: str) -> bool:
         return bool(self._client.unlink(self.prefix + key))
 
@@ -133,6 +147,9 @@ def _impatient_copy(client: Any) -> Any:
     kind: Any = type(client)
     if kind is redis.RedisCluster:
         nodes = [type(node)(node.host, node.port) for node in client.get_nodes()]
+        settings.pop("db", None)
+        if client.nodes_manager.from_url:  # its settings are then in the form that a URL gives
+            settings["url"] = f"redis://{nodes[0].name}"
         settings["redis_connect_func"] = client.user_on_connect_func
         remap = client.nodes_manager.address_remap
         return redis.RedisCluster(startup_nodes=nodes, address_remap=remap, **settings)

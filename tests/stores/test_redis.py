@@ -1,0 +1,254 @@
+"""Redis: shared by processes, reached securely, and never in a call's way."""
+
+import asyncio
+import pickle
+import signal
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import redis
+import redis.asyncio
+
+from cachedllm import (
+    CacheWarning,
+    ConfigError,
+    Scope,
+    StoreError,
+    cached_llm_call,
+    configure,
+    entries,
+    purge,
+)
+from cachedllm.stores import RedisStore
+from tests.stores.support import any_warnings, asker, resumes, status, timed
+from tests.support.servers import HOST, redis_cluster, redis_server
+
+HANG = 4  # seconds. redis-py alone waits 5, or 58.
+PASSWORD = "hunter2/@:#?%"
+
+
+@pytest.fixture
+def server(tmp_path):
+    with redis_server(tmp_path / "redis") as running:
+        configure(store=RedisStore(running.url))
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with redis.Redis.from_url(server.url) as connected:
+        yield connected
+
+
+@contextmanager
+def frozen(*servers):
+    for server in servers:
+        server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for server in servers:
+            server.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("kind", ["redis", "cluster"])
+def test_16_processes_make_one_call_and_see_each_others_changes_at_once(kind, request, python):
+    script = """
+        import multiprocessing, os, time, uuid
+        from cachedllm import Scope, cache_context, cached_llm_call, purge
+
+        forking = multiprocessing.get_context("fork")
+        together, answers = forking.Barrier(16), forking.SimpleQueue()
+        revision = forking.Value("i", 1)
+
+        @cached_llm_call(scope=lambda: Scope("acme", "alice", revision.value))
+        def ask():
+            time.sleep(0.2)
+            return uuid.uuid4().hex
+
+        def bust():
+            with cache_context(bust=True):
+                ask()
+
+        def revise():
+            revision.value += 1
+
+        def work(n):
+            for step, change in enumerate([int, int, bust, lambda: purge(scope="acme"), revise]):
+                if n == step:
+                    change()
+                together.wait(60)
+                answers.put((step, ask()))
+                together.wait(60)
+
+        purge(everything=True)
+        [forking.Process(target=work, args=(n,)).start() for n in range(16)]
+        seen = sorted({answers.get() for _ in range(80)})
+        print(*[answer for _, answer in seen])
+    """
+    url = request.getfixturevalue(f"{kind}_url")
+    first, again, *changed = python(script, env={"CACHEDLLM_STORE": url}).split()
+    assert first == again and len(changed) == 3 and len({first, *changed}) == 4
+
+
+def test_a_hit_is_one_command_and_other_keys_are_left_alone(client):
+    client.set("entry:theirs", "x")
+    ask = asker(ttl=60)
+    ask("a")
+    [key] = client.keys("cachedllm:*")
+    assert 50_000 < client.pttl(key) <= 60_000
+    client.config_resetstat()
+    assert status(ask, "a") == "hit"
+    used = {name: stats["calls"] for name, stats in client.info("commandstats").items()}
+    assert {name: n for name, n in used.items() if "config" not in name} == {"cmdstat_get": 1}
+    assert purge(everything=True) == 1 and client.keys() == [b"entry:theirs"]
+
+
+def test_grace_and_a_longer_ttl_extend_the_servers_expiry(server, client):
+    configure(store=pickle.loads(pickle.dumps(RedisStore(server.url, prefix="p:", grace=100))))
+    asker(ttl=60)("a")
+    [key] = client.keys("p:*")
+    assert 150 < client.ttl(key) <= 160
+    assert status(asker(ttl=None), "a") == "hit" and client.ttl(key) == -1
+
+
+def test_async_functions_work_across_loops_and_with_1000_tasks(server):
+    @cached_llm_call
+    async def ask(n):
+        await asyncio.sleep(0.01)
+        return n
+
+    async def many():
+        return await asyncio.gather(*(ask(n % 500) for n in range(1000)))
+
+    for _ in range(3):
+        assert asyncio.run(many()) == [*range(500)] * 2
+    assert (ask.cache_info().misses, ask.cache_info().errors) == (500, 0)
+
+
+@pytest.mark.parametrize("given", ["url", "client"])
+def test_a_password_and_tls_work(tmp_path, given):
+    with redis_server(tmp_path, password=PASSWORD, tls=True) as server:
+        store = server.url if given == "url" else RedisStore(redis.Redis.from_url(server.url))
+        assert resumes(asker(store=store))
+        with pytest.warns(CacheWarning, match="certificate"):
+            assert status(asker(store=server.url.partition("?")[0]), "a") == "miss"
+
+
+def test_a_unix_socket_and_a_narrow_access_list_work(tmp_path_factory):
+    socket = tmp_path_factory.mktemp("s") / "s"
+    user = "--user app on >pw ~cachedllm:* +get +set +unlink +scan"
+    with redis_server(socket.parent, args=["--unixsocket", socket, *user.split()]):
+        configure(store=f"unix://app:pw@{socket}")
+        assert resumes(asker()) and purge(everything=True) >= 1
+
+
+def test_the_password_is_in_no_message(tmp_path, caplog):
+    caplog.set_level("DEBUG", "cachedllm")
+    with redis_server(tmp_path, password=PASSWORD) as server:
+        wrong, said = server.url.replace("hunter2", "hunter2x"), []
+        for _ in ("refused", "down"):
+            with pytest.warns(CacheWarning) as caught:
+                assert status(asker(store=wrong), "a") == "miss"
+            with pytest.raises(StoreError) as raised:
+                entries(store=wrong)
+            said += [str(caught[0].message), *traceback.format_exception(raised.value)]
+            server.stop()
+    assert "AuthenticationError" in said[0]
+    assert "hunter2" not in "".join([*said, caplog.text, repr(RedisStore(wrong))])
+
+
+@pytest.mark.parametrize("login", [":hunter2/x", "u:1?hunter2", "u:1#hunter2", ":x@hunter2/y"])
+def test_a_password_that_is_not_encoded_is_refused_and_not_quoted(login):
+    with pytest.raises(ConfigError, match="percent-encoded") as raised:
+        configure(store=f"redis://{login}@{HOST}")
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("make", [redis.asyncio.Redis, lambda: redis.Redis(decode_responses=True)])
+def test_a_client_that_cannot_work_is_refused(make):
+    with pytest.raises(ConfigError):
+        RedisStore(make())
+
+
+@pytest.mark.parametrize("used_before", [False, True])
+def test_a_refused_connection_costs_no_answer(server, used_before):
+    ask = asker()
+    if used_before:
+        ask("before")
+    server.stop()
+    with pytest.warns(CacheWarning, match="ConnectionError") as caught:
+        assert [status(ask, "a") for _ in range(3)] == ["miss"] * 3
+    assert (len(caught), ask.cache_info().errors) == (1, 3)
+    with pytest.raises(StoreError):
+        purge(scope=Scope("acme"))
+    server.start()
+    assert resumes(ask)
+
+
+def test_a_restart_between_calls_goes_unnoticed(server, client):
+    ask = asker()
+    ask("a")
+    client.save()
+    server.stop()
+    server.start()
+    assert status(ask, "a") == "hit"
+
+
+@pytest.mark.parametrize("used_before", [False, True])
+@pytest.mark.parametrize("given", ["url", "client"])
+def test_a_frozen_server_is_waited_for_once(server, given, used_before):
+    theirs = redis.Redis(HOST, server.port)
+    settings = dict(theirs.get_connection_kwargs())
+    ask = asker(store=RedisStore(server.url if given == "url" else theirs))
+    if used_before:
+        ask("before")
+    with frozen(server), pytest.warns(CacheWarning, match="Timeout") as caught:
+        with ThreadPoolExecutor(150) as pool:
+            assert len(set(pool.map(ask, range(150), timeout=HANG))) == 150
+        assert sum(timed(ask, n) for n in range(30)) < HANG
+    assert (len(caught), ask.cache_info().errors) == (1, 180)
+    assert resumes(ask) and theirs.get_connection_kwargs() == settings
+
+
+def test_a_frozen_server_does_not_stop_the_event_loop(server):
+    @cached_llm_call
+    async def ask():
+        return "answer"
+
+    async def turns_while_asking():
+        task, turns = asyncio.ensure_future(ask()), 0
+        while not task.done():
+            turns += await asyncio.sleep(0.001, 1)
+        return task.result(), turns > 5
+
+    with frozen(server), pytest.warns(CacheWarning, match="Timeout"):
+        assert asyncio.run(turns_while_asking()) == ("answer", True)
+
+
+def test_a_frozen_cluster_is_waited_for_once(tmp_path):
+    with redis_cluster(tmp_path) as cluster, redis.RedisCluster.from_url(cluster.url) as theirs:
+        for given in (cluster.url, theirs):
+            ask = asker(store=RedisStore(given))
+            for nodes in (cluster.nodes[1:2], cluster.nodes):
+                with any_warnings():
+                    assert resumes(ask)
+                    errors = ask.cache_info().errors
+                    with frozen(*nodes):
+                        waits = [time.sleep(0.02) or timed(ask, n) for n in range(40)]
+                    assert sum(waits) < HANG and ask.cache_info().errors > errors
+                    assert resumes(ask)
+
+
+def test_a_server_out_of_memory_still_serves_hits_and_purges(client):
+    ask = asker()
+    ask("old")
+    client.config_set("maxmemory", 1)
+    with pytest.warns(CacheWarning, match="memory") as caught:
+        assert [status(ask, each) for each in ("a", "a", "old")] == ["miss", "miss", "hit"]
+    assert len(caught) == 1 and purge(everything=True) == 1
+    client.config_set("maxmemory", 0)
+    assert resumes(ask)
