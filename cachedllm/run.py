@@ -1,15 +1,15 @@
 """One call after its miss: the function runs, and its result is kept if it should be."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cachedllm import clock
 from cachedllm.advice import advise
-from cachedllm.call import LOST, Call
+from cachedllm.call import LOST, UNCACHEABLE, Call
 from cachedllm.clock import MICROSECONDS, ticks
 from cachedllm.codec import Encoder, UnstorableError
 from cachedllm.context import hooks
-from cachedllm.context.state import Numbering, Passage, Running
+from cachedllm.context.state import Passage, Running
 from cachedllm.entry import About, Entry, parse
 from cachedllm.errors import KeyFieldError, StoreError
 from cachedllm.keys import files
@@ -43,6 +43,9 @@ class Run:
                 "cache_context of its own. If its answers are for everyone, say scope=None.",
             )
         stores = not call.bypass
+        is_block = stores or (call.bypass == UNCACHEABLE and call.scope)
+        if is_block and any(plan.uses_threads for plan, _ in call.tolerant_request.plans):
+            hooks.install()  # its scope must reach its own workers
         self.inputs = readable_inputs(call) if stores and call.settings.keep_inputs else None
         self.passage = Passage(
             state,
@@ -57,8 +60,6 @@ class Run:
         plans = [plan for plan, _ in self.call.request.plans]
         self.running.memoizers = [memoizer for plan in plans for memoizer in plan.memoizers]
         files.watch()
-        if any(plan.uses_threads for plan in plans):
-            hooks.install()  # a running call is a block too: its scope must reach its own workers
         if self.call.label is None:
             advise(self.call)
 
@@ -68,10 +69,7 @@ class Run:
 
     def fail(self) -> None:
         self.end()
-        if self.call.numbered:
-            numbering: Numbering
-            (numbering, key), self.call.numbered = self.call.numbered, None
-            numbering.give_back(key, self.call.sample)
+        self.call.give_back_number()
 
     def refuse(self, cause: object, why: str) -> None:
         self.call.function.warn(cause, f"the result was not stored, because {why}.")
@@ -108,23 +106,24 @@ class Run:
         fallback = worthy and any(
             fallbacks(code).include(result) for code in call.function.own_code
         )
-        if call.function.options.cache_if:
-            if not call.accepts([result], is_stream=False):
-                return None
-        elif fallback or not worthy:
-            if fallback:
-                self.refuse_fallback()
+        if not (self.wants(worthy, fallback, lambda: [result]) and self.kept_its_inputs()):
             return None
-        if not self.kept_its_inputs() or (value := self.encode(result)) is None:
-            return None
-        return self.seal([value], worthy and not fallback, usage)
+        value = self.encode(result)
+        return None if value is None else self.seal([value], worthy and not fallback, usage)
 
-    def refuse_fallback(self) -> None:
-        self.refuse(
-            "fallback",
-            "it is what an except block gives, and one failure would be the answer for good. "
-            "Catch the error outside the cached function, or decide with cache_if",
-        )
+    def wants(
+        self, worthy: bool, fallback: bool, values: Callable[[], list[Any]], is_stream: bool = False
+    ) -> bool:
+        """What `cache_if` says of the values, or else what the default rule said."""
+        if self.call.function.options.cache_if:
+            return self.call.accepts(values(), is_stream)
+        if fallback:
+            self.refuse(
+                "fallback",
+                "it is what an except block gives, and one failure would be the answer for good. "
+                "Catch the error outside the cached function, or decide with cache_if",
+            )
+        return worthy and not fallback
 
     def seal(
         self,

@@ -1,7 +1,9 @@
 """Generators and async generators as one thing, so that logic around them is written once."""
 
 import inspect
+import sys
 from collections.abc import AsyncGenerator, Generator
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from cachedllm.context.state import Passage
@@ -29,6 +31,7 @@ class Source:
         self.stream = stream
         self.is_async = is_async
         self._passage = passage
+        self._hidden = not inspect.isasyncgen(stream)
 
     async def step(self, sent: Any = None, thrown: BaseException | None = None) -> Any:
         stream = self.stream
@@ -37,6 +40,9 @@ class Source:
                 try:
                     if thrown is not None:
                         return await stream.athrow(thrown)
+                    if not self._hidden:
+                        self._hidden = True
+                        return await _first_step(stream)
                     return await (anext(stream) if sent is None else stream.asend(sent))
                 except StopAsyncIteration:
                     return End()
@@ -50,15 +56,32 @@ class Source:
     async def close(self) -> None:
         # Letting go matters too: Gemini's async stream hangs up only when it is collected.
         stream, self.stream = self.stream, None
-        close = (self.is_async and getattr(stream, "aclose", None)) or getattr(
-            stream, "close", None
-        )
+        # Only a generator runs code as it closes. Other streams may be closed in mid-step.
+        runs = inspect.isgenerator(stream) or inspect.isasyncgen(stream)
         try:
-            with self._passage:
-                if close and inspect.isawaitable(closing := close()):
-                    await closing
+            with self._passage if runs else nullcontext():
+                await close(stream, self.is_async)
         finally:
             self._passage.close()
+
+
+def _first_step(stream: Any) -> Any:
+    """Hides an async generator from the event loop, which closes ours, and ours closes it.
+
+    At shutdown the loop would close both at once, and this one outside its passage.
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        return anext(stream)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+async def close(stream: Any, is_async: bool) -> None:
+    method = (is_async and getattr(stream, "aclose", None)) or getattr(stream, "close", None)
+    if method and inspect.isawaitable(closing := method()):
+        await closing
 
 
 def generator(flow: Flow) -> Generator[Any, Any, Any]:

@@ -1,16 +1,25 @@
 """What a provider's response or chunk says: has it content, did it end well, what did it use?"""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cachedllm.origins import is_model, is_users_class, package, per_type, short_name
 
 _BAD_ENDINGS = {
     *("content_filter", "content_filtered", "guardrail_intervened", "refusal"),
-    *("error", "failed", "cancelled", "in_progress", "queued"),
+    *("error", "failed", "cancelled", "in_progress", "queued", "pause_turn"),
     *("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"),
-    *("malformed_function_call", "other"),
+    *("image_prohibited_content", "image_recitation", "image_other", "no_image", "language"),
+    *("malformed_function_call", "malformed_model_output", "malformed_tool_use", "other"),
+    *("unexpected_tool_call", "too_many_tool_calls", "insufficient_system_resource"),
 }
+# In a line of JSON. The answer's own text cannot match, since its quotes are escaped.
+_BAD_STOP = re.compile(rf'_reason": ?"(?:{"|".join(_BAD_ENDINGS)})"|"refusal": ?"[^"]')
+_LANGCHAIN_ENDINGS = "finish_reason", "stop_reason", "stopReason", "done_reason", "status"
+_DUAL_USE = "Completion", "GenerateContentResponse"  # each is a whole response, or a chunk
+_NOT_CONTENT = "text", "thinking", "reasoning", "refusal"  # kinds of block, if they have no text
 
 
 class Usage(NamedTuple):
@@ -29,7 +38,7 @@ class Reading(NamedTuple):
     usage: Usage | None
     running: tuple[int, ...] = ()  # the choices that this chunk continues
     ended: tuple[int, ...] = ()  # the choices that it finishes
-    final: bool = False  # a whole stream may end with this chunk
+    final: bool = True  # a whole stream may end with this chunk
 
 
 def read(answer: Any) -> Reading | None:
@@ -42,10 +51,30 @@ def read(answer: Any) -> Reading | None:
 
 
 def is_raw_chunk(value: Any) -> bool:
-    """Whether this is an SDK's own chunk, as opposed to a framework's rendering of one."""
+    """Whether this is a provider's own chunk, as opposed to a framework's rendering of one."""
+    if type(value) is dict:
+        return type(kind := value.get("object")) is str and kind == "chat.completion.chunk"
     cls = type(value)
-    streamed = cls.__name__.endswith(("Chunk", "Event", "Stream", "GenerateContentResponse"))
-    return streamed and (_reader(cls) or _langchain) is not _langchain
+    streamed = cls.__name__.endswith(("Chunk", "Event", "Stream")) or cls.__name__ in _DUAL_USE
+    return streamed and _reader(cls) not in (None, _langchain)
+
+
+def is_decoder(value: Any) -> bool:
+    """Whether this is what turns one response into events, in OpenAI's SDK and its like."""
+    return type(value).__name__ == "SSEDecoder" and hasattr(value, "decode")
+
+
+def watch_for_bad_stop(decoder: Any, report: Callable[[], None]) -> None:
+    """A stop reason is often not in the last chunk, so it has to be seen as it goes by."""
+    decode = decoder.decode
+
+    def watching(line: Any) -> Any:
+        if type(line) is str and _BAD_STOP.search(line):
+            report()
+        return decode(line)
+
+    with suppress(AttributeError):
+        decoder.decode = watching
 
 
 @per_type
@@ -74,12 +103,14 @@ def _reader(cls: type) -> Callable[[Any], Reading | None] | None:
 def _json_reader(body: dict[Any, Any]) -> Callable[[Any], Reading | None] | None:
     """The same responses, as `httpx` or boto3 hand them over."""
     kind = body.get("object")
-    if isinstance(kind, str) and kind.startswith("chat.completion"):
+    if isinstance(kind, str) and kind.startswith("chat.completion") and "choices" in body:
         return _chat
-    if isinstance(kind, str) and kind == "response":
+    if isinstance(kind, str) and kind == "response" and "output" in body:
         return _response
-    if "stop_reason" in body and "content" in body:
+    if "stop_reason" in body and isinstance(body.get("content"), list):
         return _message
+    if "candidates" in body and "usage_metadata" in body:
+        return _gemini
     return _converse if "stopReason" in body and "output" in body else None
 
 
@@ -99,13 +130,26 @@ def _has_text(text: Any) -> bool:
     return bool(text.strip() if isinstance(text, str) else text)
 
 
+def _has_content(content: Any) -> bool:
+    """For text, or a list of blocks."""
+    if not isinstance(content, list):
+        return _has_text(content)
+    return any(
+        _has_text(block)
+        if isinstance(block, str)
+        else _has_text(_fields(block).get("text"))
+        or not _fields(block)["type"].endswith(_NOT_CONTENT)
+        for block in content
+    )
+
+
 def _usage(model: Any, *counts: Any) -> Usage:
     return Usage(str(model or ""), *[count if type(count) is int else 0 for count in counts])
 
 
 def _chat(answer: Any) -> Reading:
     answer = _fields(answer)
-    content = bad = False
+    content = bad = midway = False
     running: tuple[int, ...] = ()
     ended: tuple[int, ...] = ()
     for choice in map(_fields, answer.get("choices") or ()):
@@ -116,14 +160,18 @@ def _chat(answer: Any) -> Reading:
         bad = bad or bool(said.get("refusal")) or _is_bad(choice.get("finish_reason"))
         if choice.get("finish_reason"):
             ended += (choice.get("index") or 0,)
+        elif choice.get("message"):  # null in what an SDK pieces together from a cut stream
+            bad = bad or "finish_reason" in choice
         elif text or other:
             running += (choice.get("index") or 0,)
+        else:  # a role or some reasoning; but gateways also send an empty delta with the usage
+            midway = midway or bool(said and not answer.get("usage"))
     usage = None
     if used := _fields(answer.get("usage")):
         cached = _fields(used.get("prompt_tokens_details")).get("cached_tokens")
         tokens = used.get("prompt_tokens"), used.get("completion_tokens"), cached
         usage = _usage(answer.get("model"), *tokens)
-    return Reading(content, bad, usage, running, ended, not running)
+    return Reading(content, bad, usage, running, ended, not (running or midway))
 
 
 def _embeddings(answer: Any) -> Reading:
@@ -149,10 +197,15 @@ def _response(answer: Any) -> Reading:
 def _response_event(event: Any) -> Reading | None:
     kind = str(event.type)
     if kind in ("response.completed", "response.incomplete", "response.failed"):
-        return _response(event.response)._replace(ended=(0,), final=True)
+        return _response(event.response)._replace(ended=(0,))
     if kind == "error" or kind.startswith("response."):
-        return Reading(kind.endswith(".delta"), kind == "error", None, (0,))
+        content = kind.endswith(".delta") and "reasoning" not in kind and _has_text(event.delta)
+        return _midway(content, bad=kind == "error")
     return None
+
+
+def _midway(content: bool, bad: bool = False, usage: Usage | None = None) -> Reading:
+    return Reading(content, bad, usage, (0,), (), False)
 
 
 def _anthropic_usage(model: Any, usage: Any) -> Usage:
@@ -168,48 +221,52 @@ def _anthropic_usage(model: Any, usage: Any) -> Usage:
 
 def _message(answer: Any) -> Reading:
     answer = _fields(answer)
-    content = any(
-        _has_text(block.get("text")) or not block["type"].endswith(("text", "thinking"))
-        for block in map(_fields, answer["content"])
-    )
     usage = _anthropic_usage(answer.get("model"), answer.get("usage"))
-    return Reading(content, _is_bad(answer["stop_reason"]), usage)
+    ending = answer["stop_reason"] or "in_progress"  # as it is left by a stream that was cut
+    return Reading(_has_content(answer["content"]), _is_bad(ending), usage)
 
 
 def _message_event(event: Any) -> Reading:
     match event.type:
         case "message_start":
-            usage = _anthropic_usage(event.message.model, event.message.usage)
-            return Reading(False, False, usage, (0,))
+            return _midway(False, usage=_anthropic_usage(event.message.model, event.message.usage))
         case "message_delta":
             bad = _is_bad(event.delta.stop_reason)
-            return Reading(False, bad, _anthropic_usage("", event.usage), final=True)
+            return Reading(False, bad, _anthropic_usage("", event.usage))
         case "message_stop":  # the SDK's `.stream()` helper puts the whole message in it
             ending = _fields(_fields(event).get("message")).get("stop_reason")
-            return Reading(False, _is_bad(ending), None, ended=(0,), final=True)
+            return Reading(False, _is_bad(ending), None, ended=(0,))
         case "content_block_start":
-            return Reading(event.content_block.type.endswith("tool_use"), False, None, (0,))
-    return Reading(_has_text(_fields(_fields(event).get("delta")).get("text")), False, None, (0,))
+            return _midway(_has_content([event.content_block]))
+    return _midway(_has_text(_fields(_fields(event).get("delta")).get("text")))
 
 
 def _gemini(answer: Any) -> Reading:
-    choices = answer.candidates or ()
-    parts = [part for choice in choices for part in _fields(choice.content).get("parts") or ()]
-    blocked = _fields(answer.prompt_feedback).get("block_reason")
-    running = tuple(choice.index or 0 for choice in choices if not choice.finish_reason)
+    answer = _fields(answer)
+    content, bad = False, bool(_fields(answer.get("prompt_feedback")).get("block_reason"))
+    running: tuple[int, ...] = ()
+    ended: tuple[int, ...] = ()
+    for choice in map(_fields, answer["candidates"] or ()):
+        parts = map(_fields, _fields(choice.get("content")).get("parts") or ())
+        content = content or any(
+            _has_text(part.get(kind))
+            for part in parts
+            if not part.get("thought")
+            for kind in ("text", "function_call", "inline_data", "executable_code")
+        )
+        if ending := choice.get("finish_reason"):
+            bad = bad or _is_bad(ending)
+            ended += (choice.get("index") or 0,)
+        else:
+            running += (choice.get("index") or 0,)
     usage = None
-    if used := answer.usage_metadata:
-        written = (used.candidates_token_count or 0) + (used.thoughts_token_count or 0)
-        tokens = used.prompt_token_count, written, used.cached_content_token_count
-        usage = _usage(answer.model_version, *tokens)
-    return Reading(
-        any(_has_text(p.text) or p.function_call or p.inline_data for p in parts if not p.thought),
-        bool(blocked) or any(_is_bad(choice.finish_reason) for choice in choices),
-        usage,
-        running,
-        tuple(choice.index or 0 for choice in choices if choice.finish_reason),
-        not running,
-    )
+    if used := _fields(answer["usage_metadata"]):
+        written = (used.get("candidates_token_count") or 0) + (
+            used.get("thoughts_token_count") or 0
+        )
+        tokens = used.get("prompt_token_count"), written, used.get("cached_content_token_count")
+        usage = _usage(answer.get("model_version"), *tokens)
+    return Reading(content, bad, usage, running, ended, not running)
 
 
 def _converse(answer: Any) -> Reading:
@@ -224,16 +281,25 @@ def _converse(answer: Any) -> Reading:
 
 def _langchain(message: Any) -> Reading:
     about = message.response_metadata
-    ending = about.get("finish_reason") or about.get("stop_reason") or about.get("status")
+    ending = next(filter(None, map(about.get, _LANGCHAIN_ENDINGS)), None)
     calls = message.tool_calls or vars(message).get("tool_call_chunks")
-    content = _has_text(message.content) or bool(calls)
-    usage = None
+    content = _has_content(message.content) or bool(calls)
+    usage, model = None, about.get("model_name") or about.get("model")
     if used := message.usage_metadata:
         cache = used.get("input_token_details", {})
         tokens = used["input_tokens"], used["output_tokens"]
-        model = about.get("model_name") or about.get("model")
         usage = _usage(model, *tokens, cache.get("cache_read"), cache.get("cache_creation"))
+    elif model:  # a stream names its model in one chunk, and its usage in another
+        usage = _usage(model, 0, 0)
     # Only a real provider's integration names itself, and only that promises an ending.
     running = (0,) if content and not ending and "model_provider" in about else ()
-    bad = _is_bad(ending) or bool(message.additional_kwargs.get("refusal"))
-    return Reading(content, bad, usage, running, (0,) if ending else ())
+    blocks = message.content if isinstance(message.content, list) else ()
+    bad = (
+        _is_bad(ending)
+        or _is_bad(_fields(about.get("incomplete_details")).get("reason"))
+        or any(part.get("refusal") for part in blocks if type(part) is dict)
+        or bool(message.additional_kwargs.get("refusal"))
+        # Not a chunk but the sum of them all, and still with no ending.
+        or bool(running and vars(message).get("chunk_position", "last"))
+    )
+    return Reading(content, bad, usage, running, (0,) if ending else (), not running)

@@ -16,6 +16,8 @@ def stream_form(result: Any, awaited: bool) -> list[Any] | None:
     is_sync, is_async = hasattr(cls, "__next__"), hasattr(cls, "__anext__")
     if not (is_sync or is_async):
         return None
+    if inspect.isgenerator(result) and result.gi_suspended:
+        return None  # primed to be sent values, or someone else's to read
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         return [is_async, "", ""]
     # A file or a cursor iterates too, but a replay could not do all else that it does.
@@ -52,8 +54,8 @@ class _StandIn:
 
     def __getattr__(self, name: str) -> Any:
         original = vars(self).get("_original")
-        if original is None:
-            raise AttributeError(f"a stream that is replayed from the cache has no {name!r}")
+        if original is None or name.startswith("__"):
+            raise AttributeError(f"a stream that comes through the cache has no {name!r}")
         return getattr(original, name)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-import select
+import selectors
 import socket
 import threading
 import time
@@ -155,7 +155,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _wait(self, gate):
         deadline = time.monotonic() + GATE_TIMEOUT
-        while not gate.wait(0.005) and time.monotonic() < deadline:
-            # A client sends nothing during a response, so a readable socket is a closed one.
-            if select.select([self.connection], [], [], 0)[0]:
-                raise ConnectionResetError
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.connection, selectors.EVENT_READ)
+            while not gate.wait(0.005) and time.monotonic() < deadline:
+                # A client sends nothing during a response, so a readable socket is a closed one.
+                if selector.select(0):
+                    raise ConnectionResetError
