@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from queue import SimpleQueue
+from operator import length_hint
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from cachedllm.call import EXPIRED, Call
@@ -17,11 +19,12 @@ from cachedllm.errors import ConfigError
 from cachedllm.pipeline import MISS, answer_later, complete, look_up
 
 _REDRAW = 0.1  # seconds
+_LAST_WRITES = 0.3  # after Ctrl-C, for answers that have arrived to reach the store
 _LONGEST_TURN = 0.002  # hits never suspend, so the event loop has to be given its turn
 
 
 class Batch:
-    """Results in order, and the first failure. After that one, no more calls are started."""
+    """Results in order, or the first failure, after which calls end and no more are started."""
 
     def __init__(
         self,
@@ -33,27 +36,27 @@ class Batch:
     ) -> None:
         if type(concurrency) is not int or concurrency < 1:
             raise ConfigError(f"{name}.map(): concurrency must be a whole number from 1.")
-        if isinstance(inputs, str | bytes) or hasattr(inputs, "columns"):
+        is_table = all(hasattr(type(inputs), part) for part in ("columns", "shape"))
+        if is_table or isinstance(inputs, str | bytes):
             raise ConfigError(
                 f"{name}.map(): one {type(inputs).__name__} was given, which would be taken apart "
                 "into letters or column names. Give a list, or one column."
             )
         self._name, self._progress = name, progress
-        self._total = len(inputs) if isinstance(inputs, Sized) else None
-        self._inputs = enumerate(inputs)
+        self._total = length_hint(inputs) or None
+        self._rows = self._numbered(iter(inputs))
         self._concurrency, self._return_exceptions = concurrency, return_exceptions
         self._results: list[Any] = []
-        self._failure: BaseException | None = None
+        self._failures: list[BaseException] = []
         self._counts = Counter(hits=0, calls=0)
         self._done = 0
+        self._bar: Any = None
         self._redraw_at = 0.0
 
     def run(self, make_call: Callable[[Any], Call]) -> list[Any]:
-        """Hits are served right here, and each miss gets a thread.
-
-        The threads are daemons, so Ctrl-C need not wait for them. Each stores its own answer.
-        """
+        """Hits are served right here, and each miss gets a thread, which stores its own answer."""
         finished: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+        flying: dict[int, threading.Thread] = {}
 
         def work(index: int, call: Call) -> None:
             try:
@@ -61,95 +64,132 @@ class Batch:
             except BaseException as error:
                 finished.put((index, call, None, error))
 
-        flying = 0
-        with self._bar():
-            for index, item in self._inputs:
-                self._results.append(None)
+        def start(index: int, call: Call) -> None:
+            within = contextvars.copy_context().run
+            # A daemon, so that Ctrl-C need not wait for the model.
+            thread = threading.Thread(target=within, args=(work, index, call), daemon=True)
+            thread.start()
+            flying[index] = thread
+
+        def wait_until(most: int) -> None:
+            while len(flying) > most or not finished.empty():
                 try:
-                    call = make_call(item)
-                    answer = look_up(call)
-                except Exception as error:
-                    self._note(index, None, None, error)
+                    outcome = finished.get(timeout=_REDRAW)
+                except Empty:
+                    self._redraw()
                 else:
-                    if answer is MISS:
-                        start = contextvars.copy_context().run
-                        threading.Thread(
-                            target=start, args=(work, index, call), daemon=True
-                        ).start()
-                        flying += 1
-                    else:
-                        self._note(index, call, answer, None)
-                while flying and (flying == self._concurrency or not finished.empty()):
-                    self._note(*finished.get())
-                    flying -= 1
-                if self._failure:
-                    break
-            for _ in range(flying):
-                self._note(*finished.get())
+                    del flying[outcome[0]]
+                    self._note(*outcome)
+
+        with self._showing_progress():
+            try:
+                for index, item in self._rows:
+                    try:
+                        call = make_call(item)
+                        if (answer := look_up(call)) is not MISS:
+                            self._note(index, call, answer, None)
+                        elif self._concurrency == 1:  # for what must stay in the caller's thread
+                            self._note(index, call, complete(call), None)
+                        else:
+                            start(index, call)
+                    except Exception as error:
+                        self._note(index, None, None, error)
+                    if flying:
+                        wait_until(self._concurrency - 1)
+                wait_until(0)
+            finally:
+                deadline = ticks() + _LAST_WRITES
+                for thread in flying.values():
+                    thread.join(deadline - ticks())
         return self._outcome()
 
     async def run_async(self, make_call: Callable[[Any], Call]) -> list[Any]:
         async def work() -> None:
             turn = ticks()
-            while not self._failure and (taken := next(self._inputs, None)):
-                self._results.append(None)
-                call = None
+            for index, item in self._rows:
                 try:
-                    call = make_call(taken[1])
-                    self._note(taken[0], call, await answer_later(call, AWAITING), None)
+                    call = make_call(item)
+                    self._note(index, call, await answer_later(call, AWAITING), None)
                 except Exception as error:
-                    self._note(taken[0], call, None, error)
+                    self._note(index, None, None, error)
                 if ticks() - turn > _LONGEST_TURN / self._concurrency:
                     await asyncio.sleep(0)
                     turn = ticks()
 
-        with self._bar():
-            workers = [asyncio.ensure_future(work()) for _ in range(self._concurrency)]
+        with self._showing_progress():
+            running = {asyncio.ensure_future(work()) for _ in range(self._concurrency)}
             try:
-                await asyncio.gather(*workers)
+                while running:
+                    ended, running = await asyncio.wait(running, timeout=_REDRAW)
+                    for worker in ended:
+                        worker.result()
+                    self._redraw()
             finally:
-                for worker in workers:
+                for worker in running:
                     worker.cancel()
         return self._outcome()
 
-    @contextmanager
-    def _bar(self) -> Iterator[None]:
-        with warnings.catch_warnings(action="ignore"):  # without widgets, a notebook gets text
-            from tqdm.auto import tqdm
-
-        self._tqdm = tqdm(
-            total=self._total, desc=self._name, unit="row", disable=not self._progress
-        )
-        with self._tqdm:
-            try:
-                yield
-            finally:
-                self._redraw()
+    def _numbered(self, inputs: Iterator[Any]) -> Iterator[tuple[int, Any]]:
+        """Ends at the first failure, the inputs' own included: the calls in flight are paid for."""
+        try:
+            for row in enumerate(inputs):
+                self._results.append(None)
+                yield row
+                if self._failures:
+                    return
+        except Exception as error:
+            self._failures.append(error)
 
     def _note(
         self, index: int, call: Call | None, answer: Any, error: BaseException | None
     ) -> None:
         self._results[index] = answer if error is None else error
         self._done += 1
-        if error is not None:
+        if call is None or error is not None:
             self._counts["failed"] += 1
             if not (self._return_exceptions and isinstance(error, Exception)):
-                self._failure = self._failure or error
-        elif call is not None and call.was_hit:
+                self._failures.append(self._results[index])
+        elif call.was_hit:
             self._counts["hits"] += 1
         else:
             self._counts["calls"] += 1
-            if call is not None and call.objection == EXPIRED:
+            if call.objection == EXPIRED:
                 self._counts["expired"] += 1
         if ticks() > self._redraw_at:
             self._redraw()
 
+    def _outcome(self) -> list[Any]:
+        if self._failures:
+            raise self._failures[0]
+        return self._results
+
+    @contextmanager
+    def _showing_progress(self) -> Iterator[None]:
+        if self._progress:
+            self._bar = _new_bar(self._name, self._total)
+        try:
+            yield
+        finally:
+            if self._bar is not None:
+                self._redraw()
+                self._bar.close()
+
     def _redraw(self) -> None:
         self._redraw_at = ticks() + _REDRAW
-        self._tqdm.set_postfix_str(", ".join(f"{n}={c}" for n, c in self._counts.items()), False)
-        self._tqdm.update(self._done - self._tqdm.n)
+        if self._bar is not None:
+            self._bar.set_postfix_str(", ".join(f"{n}={c}" for n, c in self._counts.items()), False)
+            self._bar.update(self._done - self._bar.n)
 
-    def _outcome(self) -> list[Any]:
-        if self._failure:
-            raise self._failure
-        return self._results
+
+def _new_bar(name: str, total: int | None) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # without widgets, a notebook gets text
+        from tqdm.auto import tqdm
+
+    in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+    return tqdm(
+        total=total,
+        desc=name,
+        unit="row",
+        file=sys.stdout if in_notebook else sys.stderr,  # a notebook shows stderr as an error
+        miniters=0,  # or after a run of hits, tqdm would wait for as many calls before it drew
+    )

@@ -1,19 +1,17 @@
 """What calls did, and what hits saved."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache
-from importlib.util import find_spec
 from typing import Any, Literal, Self
 
 from cachedllm.clock import span
-from cachedllm.display import html_table
+from cachedllm.display import dollars, html_table
 from cachedllm.scope import Scope
 
 Status = Literal["hit", "miss", "bust", "bypass"]
 
 # Prices step up at multiples of this many input tokens. Within a band they are linear, so hits
 # can be summed by band and priced only when someone asks.
-_PRICE_BAND = 8000
+_PRICE_BAND = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,21 +81,18 @@ class Stats:
             "errors": f"{self.errors:,}",
             "time saved": span(self.seconds_saved),
             "tokens saved": f"{self.tokens_saved:,}",
-            "cost saved": "unknown" if cost is None else f"${cost:,.4f}",
+            "cost saved": "unknown" if cost is None else dollars(cost),
         }
         return html_table(list(row), [list(row.values())])
 
 
-@cache
-def has_prices() -> bool:
-    return find_spec("genai_prices") is not None
-
-
 def _price(model: str, calls: int, *tokens: int) -> float | None:
-    if not (calls and has_prices()):
+    if not any(tokens):  # the provider did not report them
         return None
-    from genai_prices import Usage, calc_price
-
+    try:
+        from genai_prices import Usage, calc_price
+    except ImportError:  # the `cost` extra
+        return None
     names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
     mean: dict[str, Any] = {name: count / calls for name, count in zip(names, tokens, strict=True)}
     try:
