@@ -1,6 +1,7 @@
 """The `cachedllm` command: its arguments. What it does is in `commands`, loaded only if needed."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -8,10 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_EXAMPLES = """examples:
+  cachedllm ls --scope acme
+  cachedllm purge --older-than 7d
+  cachedllm export answers.jsonl --store redis://localhost:6379/0
+
+Each command has its own --help. For an encrypted store, set CACHEDLLM_SECRET."""
 
 
 def _duration(text: str) -> float:
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
         return float(match[1]) * _UNITS[match[2]]
     raise argparse.ArgumentTypeError("give a number and a unit (s, m, h, d or w), as in 30m or 7d")
 
@@ -20,7 +27,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="cachedllm",
         description="Look after a store of cached model answers.",
-        epilog="For an encrypted store, set CACHEDLLM_SECRET. Each command has its own --help.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     where = "a directory or a Redis URL (default: CACHEDLLM_STORE, or the project's .cachedllm)"
@@ -43,21 +51,25 @@ def _parser() -> argparse.ArgumentParser:
     show = command("show", "print one entry with its answer", filters=False)
     show.add_argument("key", help="its key, or the start of it, as ls prints")
     purge = command("purge", "remove the entries that match")
-    purge.add_argument("--older-than", type=_duration, metavar="AGE", help="such as 30m or 7d")
+    purge.add_argument(
+        "--older-than", type=_duration, metavar="AGE", help="in s, m, h, d or w, as in 30m or 7d"
+    )
     purge.add_argument("--everything", action="store_true", help="needed if there is no filter")
     export = command("export", "write the entries to a file, as JSON Lines")
-    export.add_argument("file", type=Path, metavar="FILE")
+    export.add_argument("file", type=Path, metavar="FILE", help="replaced; always plain text")
     load = command("import", "read an export into the store", filters=False)
-    load.add_argument("file", type=Path, metavar="FILE")
+    load.add_argument("file", type=Path, metavar="FILE", help="an export, or a test's recording")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     from cachedllm import commands
     from cachedllm.display import printable
     from cachedllm.errors import CachedLLMError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # stored text may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands.run(arguments)
         sys.stdout.flush()
@@ -66,4 +78,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (CachedLLMError, OSError) as error:
         print(f"cachedllm: {printable(str(error))}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return 0

@@ -4,36 +4,45 @@ import json
 import sys
 from argparse import Namespace
 from collections import defaultdict
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from cachedllm import admin, transfer
 from cachedllm.admin import EntryInfo, Selection
 from cachedllm.clock import span
-from cachedllm.display import printable, text_table
+from cachedllm.display import dollars, printable, text_table
+from cachedllm.entry import Entry
 from cachedllm.errors import ConfigError, StoreError
 from cachedllm.scope import UNSET, Scope
 from cachedllm.stats import Stats
 from cachedllm.stores import DiskStore
+from cachedllm.stores.guard import Guard
 
 _PAGE = 5000  # rows that are aligned with each other, so that memory stays bounded
 
 
 def run(arguments: Namespace) -> None:
     store = admin.open_store(arguments.store)
-    disk = store.store
-    if isinstance(disk, DiskStore) and not disk.exists:
-        unused = not disk.directory.exists() or not any(disk.directory.iterdir())
-        if not (arguments.command == "import" and unused):
-            raise StoreError(f"{disk.directory} is not a cachedllm store. Name one with --store.")
     tenant, principal = (getattr(arguments, name, None) for name in ("tenant", "principal"))
     if tenant is None and principal is not None:
         raise ConfigError("--principal needs --scope, to say whose principal it is.")
     scope = UNSET if tenant is None else Scope.of([tenant, principal])
+    _check(store, arguments.command)
     selection = Selection(store, getattr(arguments, "namespace", None), scope)
-    if arguments.command not in ("import", "purge") and admin.is_unreadable(store):
-        print("cachedllm: no entry can be read. Does it need CACHEDLLM_SECRET?", file=sys.stderr)
     _COMMANDS[arguments.command](selection, arguments)
+
+
+def _check(store: Guard, command: str) -> None:
+    disk = store.store
+    if isinstance(disk, DiskStore) and not disk.is_store:
+        unused = not disk.directory.exists() or not any(disk.directory.iterdir())
+        if not (command == "import" and unused):
+            raise StoreError(f"{disk.directory} is not a cachedllm store. Name one with --store.")
+    # Or an export would be empty, and an import would put plain text among encrypted entries.
+    needs_no_reading = command == "purge" or (command == "import" and store.encrypted)
+    if not needs_no_reading and admin.is_unreadable(store):
+        raise StoreError("no entry in the store can be read. Is CACHEDLLM_SECRET missing or wrong?")
 
 
 def _record(info: EntryInfo) -> dict[str, Any]:
@@ -46,42 +55,47 @@ def _report(arguments: Namespace, verb: str, count: int) -> None:
     print(json.dumps({verb: count}) if arguments.json else text)
 
 
+@dataclass
+class _Tally:
+    expired: int = 0
+    size: int = 0
+    took: Stats = field(default_factory=Stats)  # what an entry took is what a hit on it saves
+
+    def add(self, entry: Entry, info: EntryInfo) -> None:
+        self.expired += info.expired
+        self.size += info.size
+        self.took.count_hit(entry.seconds, entry.usage)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "entries": self.took.hits,
+            "expired": self.expired,
+            "bytes": self.size,
+            "seconds": self.took.seconds_saved,
+            "tokens": self.took.tokens_saved,
+            "cost": self.took.cost_saved,
+        }
+
+    def row(self) -> list[str]:
+        counts = [f"{count:,}" for count in (self.took.hits, self.expired, self.size)]
+        cost = "" if self.took.cost_saved is None else dollars(self.took.cost_saved)
+        return [*counts, span(self.took.seconds_saved), f"{self.took.tokens_saved:,}", cost]
+
+
 def _stats(selection: Selection, arguments: Namespace) -> None:
-    groups: dict[str, list[Any]] = defaultdict(lambda: [Stats(), 0, 0])
+    total, tallies = _Tally(), defaultdict[str, _Tally](_Tally)
     for entry in selection:
         info = EntryInfo.of(entry)
-        for group in (groups[""], groups[f"{info.namespace}.{info.function}"]):
-            group[0].count_hit(entry.seconds, entry.usage)  # a hit saves what the entry took
-            group[1] += info.expired
-            group[2] += info.size
-    total = groups[""]
-    summaries = {
-        name: {
-            "entries": stats.hits,
-            "expired": expired,
-            "bytes": size,
-            "seconds": stats.seconds_saved,
-            "tokens": stats.tokens_saved,
-            "cost": stats.cost_saved,
-        }
-        for name, (stats, expired, size) in [*sorted(groups.items())[1:], ("", total)]
-    }
+        total.add(entry, info)
+        tallies[f"{info.namespace}.{info.function}"].add(entry, info)
+    functions = sorted(tallies.items())
     if arguments.json:
-        print(json.dumps({**summaries.pop(""), "functions": summaries}, indent=2))
-        return
-    rows = [
-        [
-            name or "total",
-            *[f"{each[column]:,}" for column in ("entries", "expired", "bytes")],
-            span(each["seconds"]),
-            f"{each['tokens']:,}",
-            "" if each["cost"] is None else f"${each['cost']:,.4f}",
-        ]
-        for name, each in summaries.items()
-    ]
-    print(
-        text_table([["function", "entries", "expired", "bytes", "took", "tokens", "cost"], *rows])
-    )
+        records = {name: tally.record() for name, tally in functions}
+        print(json.dumps(total.record() | {"functions": records}, indent=2))
+    else:
+        header = ["function", "entries", "expired", "bytes", "took", "tokens", "cost"]
+        rows = [[name, *tally.row()] for name, tally in [*functions, ("total", total)]]
+        print(text_table([header, *rows]))
 
 
 def _ls(selection: Selection, arguments: Namespace) -> None:
@@ -111,7 +125,8 @@ def _show(selection: Selection, arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(_record(info) | {"answer": answer}, indent=2))
         return
-    facts = info.row() | {"key": info.key, "inputs": ""} | (info.inputs or {})
+    facts = info.row() | {"key": info.key, "inputs": ""}
+    facts |= {f"input {name}": text for name, text in (info.inputs or {}).items()}
     print(text_table([[name, text] for name, text in facts.items() if text]), end="\n\n")
     text = answer if isinstance(answer, str) else json.dumps(answer, indent=2, ensure_ascii=False)
     print("\n".join(map(printable, text.split("\n"))))
@@ -119,16 +134,10 @@ def _show(selection: Selection, arguments: Namespace) -> None:
 
 def _purge(selection: Selection, arguments: Namespace) -> None:
     filters = {"namespace": selection.namespace, "older_than": arguments.older_than}
-    if not (
-        arguments.everything or selection.scope or any(f is not None for f in filters.values())
-    ):
+    if not (arguments.everything or selection.scope or set(filters.values()) != {None}):
         raise ConfigError("purge needs --namespace, --scope or --older-than, or else --everything.")
-    store = selection.store.store
-    _report(
-        arguments,
-        "removed",
-        admin.purge(store=store, scope=selection.scope, everything=True, **filters),
-    )
+    count = admin.purge(store=arguments.store, scope=selection.scope, everything=True, **filters)
+    _report(arguments, "removed", count)
 
 
 def _export(selection: Selection, arguments: Namespace) -> None:

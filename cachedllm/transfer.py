@@ -1,6 +1,7 @@
 """Entries as JSON Lines: one readable entry a line, in a stable order."""
 
 import base64
+import io
 import json
 import os
 import sqlite3
@@ -12,12 +13,13 @@ from typing import Any
 
 from cachedllm.codec import Encoder, Unbuilt, UnstorableError, decode
 from cachedllm.entry import FORMAT, About, Entry
-from cachedllm.errors import CachedLLMError
+from cachedllm.errors import CachedLLMError, ConfigError
 from cachedllm.packing import pack
 from cachedllm.stores.guard import Guard
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_ENTRY_PARTS = "ttl", "seconds", "usage", "files", "worthy", "awaited", "stream", "address"
 _LINE_BREAKS = "\x85\u2028\u2029"  # to some editors, although JSON lets them stand
 
 
@@ -66,13 +68,12 @@ def to_line(entry: Entry) -> str:
     return line
 
 
-_ENTRY_PARTS = "ttl", "seconds", "usage", "files", "worthy", "awaited", "stream", "address"
-
-
 def _from_line(line: str) -> Entry:
     record = _loads(line)
     if record["format"] != FORMAT:
-        raise DamagedExportError("it was written by a newer release of cachedllm")
+        raise DamagedExportError("it is in a format that this release of cachedllm does not know")
+    if "packed" not in record and type(record["values"]) is not list:
+        raise DamagedExportError("its values are not a list")
     encoder = Encoder(None)
     entry = Entry(
         created=(datetime.fromisoformat(record["created"]) - _EPOCH) // _MICROSECOND,
@@ -80,8 +81,10 @@ def _from_line(line: str) -> Entry:
         details=pack([record[name] for name in About._fields]),
         **{name: record[name] for name in _ENTRY_PARTS},
     )
-    if not entry.is_sound():
-        raise DamagedExportError("its parts do not fit together")
+    if not (entry.is_sound() and (entry.stream or len(entry.values) == 1)):
+        raise DamagedExportError(
+            "a part has the wrong type, or its namespace, function or scope has been changed"
+        )
     return entry
 
 
@@ -97,6 +100,9 @@ def _sorted_on_disk(rows: Iterable[tuple[Any, ...]]) -> Iterator[tuple[int, Iter
 
 def export_entries(entries: Iterable[Entry], path: Path) -> int:
     """The file is replaced only once the new one is whole."""
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise ConfigError(f"cannot export to {path}. Name a file, in a directory that exists.")
+    path = path.resolve()  # a link stays a link
     lines = ((e.address, to_line(e).encode("utf-8", "backslashreplace"), None) for e in entries)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -112,13 +118,19 @@ def export_entries(entries: Iterable[Entry], path: Path) -> int:
 
 
 def read_entries(path: Path) -> Iterator[Entry]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                if text := line.decode("utf-8-sig").strip():
+    number = 1
+    with (
+        path.open("rb") as file,
+        # Bad bytes are let through to `encode`, so that they are met on their own line.
+        io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "surrogateescape") as lines,
+    ):
+        try:
+            for line in lines:
+                if text := line.encode().decode("utf-8-sig").strip():
                     yield _from_line(text)
-            except (ValueError, TypeError, LookupError, RecursionError, UnstorableError) as error:
-                raise DamagedExportError(f"{path}, line {number}: {_fault(error)}.") from None
+                number += 1
+        except (ValueError, TypeError, LookupError, RecursionError, UnstorableError) as error:
+            raise DamagedExportError(f"{path}, line {number}: {_fault(error)}.") from None
 
 
 def _fault(error: Exception) -> str:
