@@ -18,11 +18,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    if mode := config.getoption("--llm-cache"):
-        from cachedllm.recordings import Recordings
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Before any conftest is imported, since that may call a model too."""
+    _start(early_config, early_config.known_args_namespace.llm_cache)
 
-        config.pluginmanager.register(Recordings(config, mode), "cachedllm-recordings")
+
+def pytest_configure(config: pytest.Config) -> None:
+    _start(config, config.getoption("--llm-cache"))  # if it was a conftest that loaded us
+
+
+def _start(config: pytest.Config, mode: str | None) -> None:
+    if mode and not config.pluginmanager.has_plugin("cachedllm-recorder"):
+        from cachedllm.recordings import Recorder
+
+        config.pluginmanager.register(Recorder(config, mode), "cachedllm-recorder")
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
-"""A test session that records or replays: each test file has a store, filled from its recording.
+"""A test session that records or replays: each test file's recording stands in for every store.
 
-The stores are in a temporary directory that xdist's workers share, so that they agree on every
-answer. The main process writes them back at the end.
+New answers go to a temporary directory that xdist's workers share, so that they agree on each one.
+The main process adds them to the recordings at the end.
 """
 
+import inspect
 import os
 import shutil
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,36 +18,80 @@ import pytest
 
 from cachedllm.admin import Selection
 from cachedllm.config import forced
-from cachedllm.packing import digest, utf8
+from cachedllm.context import hooks
+from cachedllm.entry import ENTRIES
+from cachedllm.packing import digest
 from cachedllm.stores import DiskStore
 from cachedllm.stores.locate import guarded
 from cachedllm.transfer import DamagedExportError, export_entries, read_entries
 
 SUFFIX = ".llm.jsonl"
-_SHARED = "cachedllm_recordings"
+_SHARED = "CACHEDLLM_XDIST_FOLDER"
 
 
-class Recordings:
+class Recording(DiskStore):
+    """The answers in a file, under the new ones in a directory."""
+
+    def __init__(self, file: Path, directory: Path) -> None:
+        super().__init__(directory)
+        self.file = file
+
+    @cached_property
+    def recorded(self) -> dict[str, bytes]:
+        entries = read_entries(self.file) if self.file.exists() else ()
+        return {entry.address: entry._replace(ttl=None).to_bytes() for entry in entries}
+
+    def get(self, key: str) -> bytes | None:
+        return super().get(key) or self.recorded.get(key)
+
+    def scan(self, prefix: str) -> Iterator[str]:
+        recorded = (key for key in self.recorded if key.startswith(prefix))
+        return iter(sorted({*recorded, *super().scan(prefix)}))
+
+    def delete(self, key: str) -> bool:
+        """Answers stay, or a fixture that calls `cache_clear` would empty the recording."""
+        return self.get(key) is not None if key.startswith(ENTRIES) else super().delete(key)
+
+    def save(self) -> None:
+        """The file is left untouched unless there is a new answer."""
+        if any(super().scan(ENTRIES)):
+            export_entries(Selection(guarded(self, None)), self.file)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.file, self.directory)
+
+
+class Recorder:
+    """The hooks. A call belongs to the test file that is running, or else to the root conftest."""
+
     def __init__(self, config: pytest.Config, mode: str) -> None:
-        self._records = mode == "record"
-        inherited = getattr(config, "workerinput", {}).get(_SHARED)
-        self._is_main = inherited is None
+        self._root, self._records = config.rootpath, mode == "record"
+        self._open = lru_cache(8)(self._opened)
+        session = ExitStack()
+        config.add_cleanup(session.close)
+        inherited = os.environ.pop(_SHARED, None)
         self._folder = Path(inherited or tempfile.mkdtemp(prefix="cachedllm-"))
-        self._current: tuple[Path, DiskStore] | None = None
-        self._session = ExitStack()
-        self._session.enter_context(
-            forced(mode="on" if self._records else "replay", recording=True)
-        )
+        if not inherited:
+            session.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            session.callback(self._save)
+        hooks.install()  # so that the recording reaches work in process pools
+        session.enter_context(forced(mode="on" if self._records else "replay", recording=True))
+        session.enter_context(self._using(self._root / "conftest.py"))
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_SHARED] = str(self._folder)
+    def pytest_xdist_setupnodes(self, specs: Iterable[Any]) -> None:
+        for spec in specs:
+            spec.env[_SHARED] = str(self._folder)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        if not isinstance(collector, pytest.Module):
-            return (yield)
-        with self._using(collector.path):  # for calls that are made as the file is imported
+        with ExitStack() as using:
+            try:
+                if isinstance(collector, pytest.File):  # for calls made as it is imported
+                    using.enter_context(self._using(collector.path))
+            except pytest.UsageError as error:
+                yield
+                return pytest.CollectReport(collector.nodeid, "failed", str(error), [])
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -53,34 +99,35 @@ class Recordings:
         with self._using(item.path):
             return (yield)
 
-    def _using(self, test_file: Path) -> AbstractContextManager[None]:
-        recording = test_file.with_suffix(SUFFIX)
-        if self._current is None or self._current[0] != recording:
-            self._current = recording, self._open(recording)
-        return forced(stand_in=self._current[1])
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+        """A fixture that outlives a test file records beside its definition, whoever uses it."""
+        if fixturedef.scope not in ("session", "package"):
+            return (yield)
+        home = Path(inspect.getfile(inspect.unwrap(fixturedef.func)))
+        if not home.is_relative_to(self._root) or "site-packages" in home.parts:
+            home = self._root / "conftest.py"
+        teardown = ExitStack()  # finalizers run last first, so these two enclose the fixture's own
+        request.addfinalizer(teardown.close)
+        try:
+            with self._using(home):
+                return (yield)
+        finally:
+            request.addfinalizer(lambda: teardown.enter_context(self._using(home)))
 
-    def _open(self, recording: Path) -> DiskStore:
-        store = DiskStore(self._folder / digest(utf8(str(recording))).hex())
-        source = store.directory.with_suffix(".source")
-        if not source.exists():
-            try:
-                for entry in read_entries(recording) if recording.exists() else ():
-                    store.add(entry.address, entry.to_bytes(), None)
-            except DamagedExportError as error:
-                pytest.exit(f"{error} Mend the line, or delete it and record again.", 4)
-            source.write_bytes(bytes(recording))
-        return store
+    def _using(self, source: Path) -> AbstractContextManager[None]:
+        return forced(stand_in=self._open(source.with_suffix(SUFFIX)))
 
-    def pytest_unconfigure(self) -> None:
-        self._session.close()
-        if not self._is_main:
-            return
-        for source in self._folder.glob("*.source") if self._records else ():
-            recording = Path(os.fsdecode(source.read_bytes()))
-            entries = list(Selection(guarded(DiskStore(source.with_suffix("")), None)))
-            before = read_entries(recording) if recording.exists() else ()
-            if {(e.address, e.created) for e in entries} != {
-                (e.address, e.created) for e in before
-            }:
-                export_entries(entries, recording)
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _opened(self, file: Path) -> Recording:
+        recording = Recording(file, self._folder / digest(bytes(file)).hex())
+        try:
+            _ = recording.recorded
+        except DamagedExportError as error:
+            raise pytest.UsageError(f"{error} Mend it, or delete it and record again.") from None
+        if self._records:  # for the main process, to tell whose directory it is
+            recording.directory.with_suffix(".file").write_bytes(bytes(file))
+        return recording
+
+    def _save(self) -> None:
+        for note in self._folder.glob("*.file"):
+            Recording(Path(os.fsdecode(note.read_bytes())), note.with_suffix("")).save()
