@@ -38,6 +38,7 @@ def timed(ask, prompt):
 @contextmanager
 def any_warnings():
     with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
         warnings.simplefilter("always", CacheWarning)
         yield caught
 

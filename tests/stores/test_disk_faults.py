@@ -148,7 +148,7 @@ with tempfile.TemporaryDirectory() as name, any_warnings() as caught:
     os.seteuid(os.getuid())
     permit(0o700, 0o600)
     assert resumes(ask) and status(ask, "old") == "hit"
-print(*[each.message for each in caught if "Cache" in each.category.__name__], sep="\\n")
+print(*[each.message for each in caught], sep="\\n")
 """
     [warning] = python(PRELUDE + script, writer).splitlines()
     assert "readonly" in warning
