@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--store", default=argparse.SUPPRESS, help=where)
         sub.add_argument("--json", action="store_true", help="print JSON")
         if filters:
-            sub.add_argument("--namespace", help="only this namespace, by default a module's name")
+            sub.add_argument("--namespace", help="only this namespace (usually a module's name)")
             sub.add_argument("--scope", "--tenant", dest="tenant", help="only this tenant")
             sub.add_argument("--principal", help="only this principal of the tenant")
         return sub

@@ -114,14 +114,24 @@ def _ls(selection: Selection, arguments: Namespace) -> None:
         page = list(islice(infos, _PAGE))
 
 
+def _fields(part: dict[str, Any]) -> dict[str, Any]:
+    """A pydantic model as the provider sent it, without what is only there to rebuild it."""
+    match part:
+        case {"$": str(kind), "parts": [dict(fields), list(), dict() | None as extra, _]}:
+            return fields | (extra or {}) if ":" in kind else part
+    return part
+
+
 def _show(selection: Selection, arguments: Namespace) -> None:
     start = arguments.key.strip().lower()
     found = list(islice((entry for entry in selection if entry.key.startswith(start)), 2))
     if len(found) != 1:
         problem = "more than one entry has" if found else "no entry has"
         raise ConfigError(f"{problem} a key that starts with {start!r}. `cachedllm ls` lists them.")
-    info, values = EntryInfo.of(found[0]), json.loads(transfer.to_line(found[0]))["values"]
-    answer = values and (values[1:] if found[0].stream else values[0])
+    [entry] = found
+    info = EntryInfo.of(entry)
+    values = json.loads(transfer.to_line(entry), object_hook=_fields)["values"]
+    answer = values and (values[1:] if entry.stream else values[0])
     if arguments.json:
         print(json.dumps(_record(info) | {"answer": answer}, indent=2))
         return

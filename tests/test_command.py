@@ -116,6 +116,14 @@ def test_show_takes_the_key_that_ls_prints(store, filled, run):
     assert "more than one" in run("show", "", code=1)
 
 
+def test_show_gives_a_response_as_the_provider_sent_it(run, openai_client):
+    create = cached_llm_call(openai_client.chat.completions.create)
+    response = create(model="gpt-4o", messages=[{"role": "user", "content": "Hello"}])
+    [entry] = entries()
+    answer = run("show", entry.key, "--json")["answer"]
+    assert answer == response.model_dump() | {"_request_id": "req_1"}
+
+
 @pytest.mark.parametrize(("age", "count"), [("30m", 1), ("71.5h", 1), ("2d", 1), ("7d", 0)])
 def test_purge_takes_a_duration(filled, run, age, count):
     assert run("purge", "--older-than", age, "--json") == {"removed": count}
