@@ -60,7 +60,7 @@ def _restless_reads(call: Call) -> None:
         function.recent_misses = {}
     function.recent_misses[asked] = reads, changes
     for name, misses in changes.items():
-        if misses >= _RESTLESS:
+        if misses >= _RESTLESS and name not in function.keyer.changes_itself:
             function.warn(
                 ("restless", name),
                 f"the same arguments have missed {misses} times running because {name} keeps "

@@ -96,8 +96,9 @@ def explain(call: Call, with_values: bool = True) -> Explanation:
     else:
         verdict = "would miss. Nothing is stored for it in this scope."
     tracked = [name.partition(":")[2] for name in marks]
+    keyed = {name.partition(":")[2] for name in marks if not name.startswith("revision:")}
+    reasons = {name: why for name, why in _left_out(call) if name not in keyed}
     tracked += [name.removeprefix("./") for name, _ in entry.files] if entry else []
-    reasons = {name: why for name, why in _left_out(call) if name not in tracked}
     return Explanation(
         bool(served) and not (call.bypass or call.bust),
         list(dict.fromkeys(row[0] for row in differences)),

@@ -12,6 +12,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 MAIN = ("__main__", "__mp_main__")
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
+# What some Pythons call by another name.
+_RENAMED = {
+    "types.UnionType": "typing.Union",
+    "typing._UnionGenericAlias": "typing.Union",
+    "annotationlib.ForwardRef": "typing.ForwardRef",
+}
+
 # Packages that hold a decorated function. They are the user's code wherever they are installed.
 own_packages: set[str] = set()
 
@@ -101,11 +108,11 @@ def module_of(thing: Any) -> str:
 
 def short_name(thing: Any) -> str:
     """`package.Name`, which outlasts a library's moving it between its private modules."""
-    top = package(getattr(thing, "__module__", None)).rstrip("2")  # httpx2 is httpx's twin
+    top = package(getattr(thing, "__module__", None)).replace("httpx2", "httpx")  # its twin
     name = str(getattr(thing, "__qualname__", None) or thing.__name__)
     if top == "freezegun":  # its stand-ins must not change a key
         return name.lower().replace("fake_", "time.").replace("fake", "datetime.")
-    return f"{top}.{name}"
+    return _RENAMED.get(f"{top}.{name}", f"{top}.{name}")
 
 
 @lru_cache(256)

@@ -55,10 +55,8 @@ def nothing(value: object) -> None:
 
 
 def opaque(value: Any) -> Any:
-    """A library's sentinel or constant goes by its name. Of anything else, nothing is known."""
+    """A library's constant goes by its name. Of anything else, nothing is known."""
     cls = type(value)
-    if cls.__name__ in ("NotGiven", "Omit", "PydanticUndefinedType", "ellipsis", "Unset"):
-        return None
     name = getattr(value, "__name__", None) if callable(value) else None
     for module in (getattr(value, "__module__", None), package(cls.__module__)):
         if isinstance(name, str) and find(str(module), name) is value:
@@ -98,6 +96,8 @@ def content_of(cls: type, in_argument: bool) -> Content:
     names = [short_name(base) for base in cls.__mro__ if not is_users_class(base)]
     if "unittest.NonCallableMock" in names:
         return identity
+    if cls.__name__ in libraries.SENTINELS and not users:
+        return lambda _: None
     if issubclass(cls, enum.Enum):
         return lambda member: [member._name_, member._value_]
     for name in names:
@@ -142,7 +142,7 @@ def _by_structure(cls: type, by_attributes: bool, in_argument: bool) -> Content:
 
 
 _IN_MEMORY_MAPPINGS = ("builtins", "collections", "configparser", "httpx", "requests", "starlette")
-_ANNOTATIONS = ("types.GenericAlias", "types.UnionType", "annotationlib.ForwardRef")
+_ANNOTATIONS = ("types.GenericAlias", "typing.Union", "typing.ForwardRef")
 
 
 def _is_pure_python(cls: type) -> bool:

@@ -98,7 +98,7 @@ def _notice(running: Running, event: str, args: tuple[Any, ...], frame: FrameTyp
     while opener is not None:
         for each in running.and_outer():
             for code, offsets in each.memoizers:
-                if code is opener.f_code and opener.f_lasti in offsets:
+                if opener.f_lasti in offsets and code == opener.f_code:
                     _kept.setdefault(code, {})[path] = content
         opener = opener.f_back
 

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from cachedllm.keys import contents
-from cachedllm.keys.names import inside, split_path
+from cachedllm.keys.names import Paths, inside, split_path
 from cachedllm.keys.own_state import Written
+from cachedllm.keys.paths import WRITES
 from cachedllm.keys.places import Place, Places, Route
 from cachedllm.keys.plan import Plan, Read
 from cachedllm.origins import package
 from cachedllm.packing import digest, pack
 from cachedllm.providers import libraries
 
-WRITES = frozenset(("assign", "fill", "memo", "change"))
+_WRITES = WRITES | {"memo", "mutate"}  # the last two change what the place holds
 _THREADS = re.compile(r"Thread|ThreadPool(Executor)?|submit|run_in_executor")
 
 
@@ -23,13 +24,13 @@ class Findings:
     def __init__(self, instance: Any) -> None:
         self.plan = Plan()
         self.places = Places(self.plan, instance)
-        self.reads: dict[Place, Route] = {}
+        self.reads: dict[tuple[Place, str], Route] = {}  # which name has which value counts too
         self.literals: set[str] = set()
         self.any_variable: Route | None = None  # the environment is read by a computed name
 
     def read(self, at: Route, *actions: str) -> None:
         at.place.actions.update(actions)
-        self.reads.setdefault(at.place, at)
+        self.reads.setdefault((at.place, at.name), at)
 
     def code(self, at: Route, what: Any) -> None:
         if not at.versioned:
@@ -56,31 +57,44 @@ class Findings:
         return at.to(place, name, "library setting" if "." in name else "environment variable")
 
     def written(self) -> set[Any]:
-        return {place.location for place in self.places if place.actions & WRITES}
+        return {place.location for place in self.places if place.actions & _WRITES}
 
     def finish(self) -> Plan:
         if self.any_variable:  # any name that the code holds may be the one
             held = {at.value for at in self.reads.values() if type(at.value) is str}
             for name in sorted(self.literals | held):
-                if re.fullmatch(r"[A-Z][A-Z\d_]+", name):
+                if re.fullmatch(r"[A-Z][A-Z\d_]+", name) or (
+                    name.isidentifier() and name in os.environ
+                ):
                     self.read(self.variable(self.any_variable, name))
         for at in self.reads.values():
             if reason := self._why_not(at):
                 self.plan.untracked[at.name] = reason
             else:
-                ignored = inside(split_path(at.name), at.ignored)
-                self.plan.reads.append(Read(at.name, at.place.index, _written(at), ignored))
+                place, ignored = at.place, inside(split_path(at.name), at.ignored)
+                read = Read(
+                    at.name, place.index, place.parent, _written(at), ignored, self._own(at)
+                )
+                self.plan.reads.append(read)
                 self.plan.labels.setdefault(at.name, at.label)
         self.plan.types = [type(place.value) for place in self.places]
         self.plan.digest = digest(pack(sorted(self.plan.code.items()))).hex()
         return self.plan
+
+    def _own(self, at: Route) -> Paths:
+        """`if self.usage:` must not key the counters in it. Each has a read of its own."""
+        if at.place.actions - {"pin"} != {"look"} or type(at.value) in (list, tuple):
+            return ()
+        here = at.place.location
+        within = [each[len(here) :] for each in self.written() if each[: len(here)] == here]
+        return tuple(tuple(map(_step_name, steps)) for steps in within)
 
     def _why_not(self, at: Route) -> str | None:
         if at.is_ignored:
             return "ignored"
         if any(map(libraries.is_api_key, split_path(at.name))):
             return "credential"
-        if at.place.actions & WRITES and not at.place.actions & {"whole", "part"}:
+        if at.place.actions & _WRITES and not at.place.actions & {"whole", "part"}:
             return "own state"
         if contents.content_of(type(at.value), False) is contents.nothing:
             self.names(type(at.value).__name__)
@@ -90,10 +104,15 @@ class Findings:
 
 def _written(at: Route) -> Written | None:
     actions, location = at.place.actions, at.place.location
-    writes = actions & WRITES
+    if not actions & _WRITES:
+        return None
     shared = (len(location) == 2 and location[0] != "instance") or at.name.endswith("()")
-    kinds = "whole" in actions, writes == {"fill"}, writes == {"memo"}
-    return Written(at.name, *kinds, shared) if writes else None
+    name = split_path(at.name)[-1] if location[-1] == "()" else _step_name(location[-1])
+    return Written(name, frozenset(actions), shared)
+
+
+def _step_name(step: Any) -> str:
+    return str(step[0] if type(step) is tuple else step)
 
 
 def _reader(name: str) -> Callable[[Any], Any]:

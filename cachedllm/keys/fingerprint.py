@@ -7,6 +7,7 @@ same on every Python. Otherwise it is taken from the bytecode.
 import ast
 import inspect
 import os
+import sys
 import warnings
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from cachedllm.keys.instructions import and_nested, listing
 from cachedllm.packing import digest, pack
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Definitions = dict[str, list[tuple[CodeType, _Definition]]]  # by qualified name
 _KIND = (
     inspect.CO_VARARGS
     | inspect.CO_VARKEYWORDS
@@ -27,10 +29,14 @@ _KIND = (
 
 
 @lru_cache(4096)
-def fingerprint(code: CodeType) -> bytes:
+def fingerprint(code: CodeType, home: str | None = None) -> bytes:
+    """`home` is its module's file, which code that cloudpickle has sent no longer names."""
     running = _bytecode(code)
     parameters = _parameters(code)
-    for compiled, node in _definitions(code.co_filename).get(code.co_qualname, ()):
+    rewritten = any("@pytest_ar" in each.co_names for each in and_nested(code))
+    in_file = _definitions(code.co_filename, rewritten) or _definitions(home or "", rewritten)
+    namesakes = in_file.get(code.co_qualname, [])
+    for compiled, node in sorted(namesakes, key=lambda each: each[0] != code):
         if _bytecode(compiled) == running:
             return digest(pack(["source", parameters, _syntax(node.body)]))
     return digest(pack(["bytecode", running]))
@@ -82,25 +88,28 @@ def _syntax(node: Any) -> Any:
     return node
 
 
-def _definitions(file: str) -> dict[str, list[tuple[CodeType, _Definition]]]:
+def _definitions(file: str, rewritten: bool) -> _Definitions:
     try:
         status = os.stat(file)
-        return _compiled(file, status.st_mtime_ns, status.st_size)
-    except (OSError, SyntaxError, ValueError, RecursionError):
+        return _compiled(file, rewritten, status.st_mtime_ns, status.st_size)
+    except (OSError, SyntaxError, ValueError, TypeError, AttributeError, RecursionError):
         return {}
 
 
 @lru_cache(16)
-def _compiled(file: str, *version: int) -> dict[str, list[tuple[CodeType, _Definition]]]:
+def _compiled(file: str, rewritten: bool, *version: int) -> _Definitions:
     with warnings.catch_warnings(action="ignore"):  # the import has already shown them
-        tree = ast.parse(Path(file).read_bytes() if os.path.isfile(file) else b"")
-        module = compile(tree, file, "exec", dont_inherit=True)
+        source = Path(file).read_bytes() if os.path.isfile(file) else b""
+        tree = run = ast.parse(source)
+        if rewritten and (pytest := sys.modules.get("_pytest.assertion.rewrite")):
+            pytest.rewrite_asserts(run := ast.parse(source), source, file)
+        module = compile(run, file, "exec", dont_inherit=True)
     nodes: dict[tuple[str, int], list[_Definition]] = {}
     for node in ast.walk(tree):
         if isinstance(node, _Definition):
             first = (getattr(node, "decorator_list", None) or [node])[0]
             nodes.setdefault((getattr(node, "name", "<lambda>"), first.lineno), []).append(node)
-    found: dict[str, list[tuple[CodeType, _Definition]]] = {}
+    found: _Definitions = {}
     for code in and_nested(module):
         there = nodes.get((code.co_name, code.co_firstlineno), [])
         if len(there) == 1:  # two lambdas on one line cannot be told apart

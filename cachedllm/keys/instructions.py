@@ -28,6 +28,7 @@ class Op(NamedTuple):
     offset: int
     line: int
     opcode: int
+    effect: int  # on the depth of the stack
     landing: bool = False  # a jump or an exception may arrive here
 
     @property
@@ -53,11 +54,14 @@ class Listing(NamedTuple):
 def listing(code: CodeType) -> Listing:
     ops: list[Op] = []
     index_at = {}
+    previous = ""
     for instruction in dis.get_instructions(code):
         index_at[instruction.offset] = len(ops)
         line = (instruction.positions and instruction.positions.lineno) or 0
-        for name, arg in _respell(instruction, code):
-            ops.append(Op(name, arg, instruction.offset, line, instruction.opcode))
+        effect = dis.stack_effect(instruction.opcode, instruction.arg)
+        for name, arg in _respell(instruction, code, previous):
+            ops.append(Op(name, arg, instruction.offset, line, instruction.opcode, effect))
+        previous = instruction.opname
     handlers = [
         Handler(index_at[e.start], index_at.get(e.end, len(ops)), index_at[e.target], e.lasti)
         for e in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
@@ -68,7 +72,9 @@ def listing(code: CodeType) -> Listing:
     return Listing(ops, handlers)
 
 
-def _respell(instruction: dis.Instruction, code: CodeType) -> Iterator[tuple[str, Any]]:
+def _respell(
+    instruction: dis.Instruction, code: CodeType, previous: str
+) -> Iterator[tuple[str, Any]]:
     name, arg = instruction.opname, instruction.argval
     if name == "RETURN_CONST":
         yield from (("LOAD_CONST", arg), ("RETURN_VALUE", None))
@@ -78,6 +84,10 @@ def _respell(instruction: dis.Instruction, code: CodeType) -> Iterator[tuple[str
         yield (
             ("BINARY_SUBSCR", None) if instruction.argrepr == "[]" else (name, instruction.argrepr)
         )
+    elif name == "CALL_FUNCTION_EX":  # its argument says whether there are keywords
+        yield name, int(previous != "PUSH_NULL") if arg is None else arg
+    elif instruction.argrepr == "INTRINSIC_LIST_TO_TUPLE" and name == "CALL_INTRINSIC_1":
+        yield "LIST_TO_TUPLE", None
     elif name == "LOAD_SPECIAL":
         yield name, instruction.argrepr
     elif name not in _NOISE:

@@ -2,15 +2,18 @@
 
 import enum
 import functools
+import gc
 import inspect
 from collections.abc import Mapping
 from contextvars import ContextVar
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from cachedllm.keys import contents
 from cachedllm.keys.declarations import field_defaults
-from cachedllm.keys.places import attempt
+from cachedllm.keys.identity import ByIdentity
+from cachedllm.keys.instructions import and_nested
+from cachedllm.keys.paths import ANY, Path, Step
 from cachedllm.origins import is_users, is_users_class, package, short_name
 from cachedllm.providers import libraries
 from cachedllm.scope import UNSET
@@ -19,6 +22,7 @@ PROPERTIES = property, functools.cached_property
 _FUNCTIONS = FunctionType, BuiltinFunctionType, MethodType, functools.partial
 _DESCRIPTORS = staticmethod, classmethod, *PROPERTIES
 _SETTINGS = str, int, float, dict, list, tuple
+_first_held = ByIdentity()
 
 
 def is_wrapper(value: Any) -> bool:
@@ -70,6 +74,14 @@ def has_items(value: Any) -> bool:
     return web or in_memory or cls is ContextVar
 
 
+def is_client(cls: type) -> bool:
+    return any(short_name(base) in libraries.FACETS for base in cls.__mro__)
+
+
+def is_opaque(cls: type) -> bool:
+    return not is_users_class(cls) and contents.content_of(cls, False) is contents.opaque
+
+
 def class_member(owner: Any, name: str) -> Any:
     """What the owner's class holds under the name."""
     return next((vars(base)[name] for base in type(owner).__mro__ if name in vars(base)), UNSET)
@@ -105,7 +117,7 @@ def can_enter(owner: Any, name: str) -> bool:
     if is_code(owner):
         return name in held
     names = {short_name(base) for base in cls.__mro__}
-    if not names.isdisjoint(libraries.FACETS):  # a client, bar what the user has hung on it
+    if is_client(cls):  # whole, bar what the user has hung on it
         return name in held and isinstance(held[name], _SETTINGS)
     bag = names & libraries.NAMESPACES or "types.SimpleNamespace" in names
     if bag or name in (field_defaults(cls) or ()) or name in getattr(cls, "_fields", ()):
@@ -113,20 +125,65 @@ def can_enter(owner: Any, name: str) -> bool:
     if contents.content_of(cls, False) is not contents.opaque:
         return False
     # Of an object that has only its identity, a part that has more is the better key.
-    part = attempt(lambda _: getattr(owner, name), None)
+    try:
+        part = getattr(owner, name)
+    except Exception:  # the function will meet the same error
+        return name in held
     known = contents.content_of(type(part), False) is not contents.opaque
-    return name in held or (known and part is not UNSET and not callable(part))
+    return name in held or (known and not callable(part))
+
+
+def _users_code(member: Any) -> CodeType | None:
+    function = getattr(member, "__func__", None) if isinstance(member, _DESCRIPTORS) else member
+    function = inspect.unwrap(function) if function is not None and is_code(function) else None
+    return function.__code__ if function and is_users_function(function) else None
+
+
+def methods(cls: type) -> list[CodeType]:
+    return [code for name in declared(cls) if (code := _users_code(vars(cls)[name]))]
+
+
+def hidden_defaults(cls: type) -> list[Any]:
+    """Those that a named tuple, attrs or pydantic has moved out of the class's attributes."""
+    held = vars(cls)
+    defaults = [field.default for field in held.get("__attrs_attrs__", ())]
+    defaults += [
+        p.default_factory or p.default for p in held.get("__private_attributes__", {}).values()
+    ]
+    defaults += held.get("_field_defaults", {}).values()
+    return [
+        default.factory if hasattr(type(default), "factory") else default for default in defaults
+    ]
+
+
+def loaded_texts(memoized: Any) -> list[str]:
+    """What a function behind `lru_cache` held when we first met it, if it reads files.
+
+    We did not see it open them, so their text has to speak for them.
+    """
+    names = {
+        name for code in and_nested(inspect.unwrap(memoized).__code__) for name in code.co_names
+    }
+    if _first_held.get(memoized) is None and names & {"open", "read_text", "read_bytes"}:
+        held, texts = (
+            [each for each in gc.get_referents(memoized) if each is not vars(memoized)],
+            set(),
+        )
+        for _ in range(8):
+            texts |= {each for each in held if type(each) is str}
+            held = gc.get_referents(*[each for each in held if type(each) in (dict, list, tuple)])
+        _first_held.setdefault(memoized, sorted(texts))
+    return _first_held.get(memoized) or []
 
 
 def declared(cls: type) -> list[str]:
     """The members that were written in a class body, not those that some machinery put there."""
     names = []
     for name, member in vars(cls).items():
-        function = getattr(member, "__func__", None) if isinstance(member, _DESCRIPTORS) else member
         if name.startswith("__") or (name.startswith("_") and name.endswith("_")):
-            code = function.__code__ if type(function) is FunctionType else None
-            written = code and code.co_qualname.endswith(f"{cls.__name__}.{name}")
-            if not (written and "annotate" not in name and is_users_function(function)):
+            code = _users_code(member)
+            made_up = code and code.co_filename.startswith(("<string", "<attrs"))
+            if not code or "annotate" in name or (made_up and cls.__name__ not in code.co_qualname):
                 continue
         elif not is_code(member):
             machinery = hasattr(type(member), "__get__") and not is_users_class(type(member))
@@ -151,6 +208,18 @@ def settings_variables(cls: Any) -> list[str]:
         aliases = [alias] if isinstance(alias, str) else getattr(alias, "choices", [])
         names |= {cls.model_config.get("env_prefix", "") + name, *map(str, aliases)}
     return sorted(names | {name.upper() for name in names})
+
+
+def from_instance(code: CodeType, path: Path) -> tuple[Step, ...] | None:
+    """The steps from `self` or `args[0]`, if that is where a method's path begins."""
+    if path.root != "parameter":
+        return None
+    if code.co_argcount:
+        return path.steps if path.name == code.co_varnames[0] else None
+    if path.name != inspect.getargs(code).varargs:
+        return None
+    index = path.steps[0][1] if path.steps else ANY
+    return path.steps[1:] if index == 0 else None if type(index) is int and index > 0 else ()
 
 
 def default_of(function: FunctionType, name: str) -> tuple[str, Any] | None:

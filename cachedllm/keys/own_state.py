@@ -6,59 +6,143 @@ The exception is text or messages that it both changes and passes on.
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from numbers import Number
+from os import devnull
+from pathlib import Path
 from typing import Any
 
 from cachedllm.classes import attributes
+from cachedllm.keys import members
+from cachedllm.keys.declarations import field_defaults
+from cachedllm.keys.describer import Describer
 from cachedllm.keys.identity import ByIdentity
+from cachedllm.keys.paths import WRITES
+from cachedllm.keys.uses import uses
+from cachedllm.origins import is_users_class, per_type
 from cachedllm.scope import UNSET
 
 _SEQUENCES = list, tuple, set, frozenset, deque
 _PLAIN = str, bytes, int, float, dict, *_SEQUENCES
-_CONVERSATION = re.compile(r"history|messages|turns|conversation|transcript|memory")
-_SAMPLING = re.compile(r"(temperature|top_p|max_\w*tokens)\W*$", re.IGNORECASE)
-_ROTATED = re.compile(r"keys?\W*$", re.IGNORECASE)
+_TURNS = re.compile(r"history|messages|turns|conversation|transcript|memory", re.IGNORECASE)
+_ON_SERVER = re.compile(r"_*((conversation|thread)(_id)?|(chat|session)_id)", re.IGNORECASE)
+_SAMPLING = re.compile(r"\w*(temperature|top_[pk]|max_\w*tokens|_penalty)", re.IGNORECASE)
+_ROTATED = re.compile(r"\w*keys|_*((current|active)_)?key", re.IGNORECASE)
 
-_filled = ByIdentity()  # what cached calls were seen to put in a variable that was None
+
+@dataclass
+class Lazy:
+    """What has been seen of one variable that the code fills when it is empty."""
+
+    empty: Any = None  # what it held until then
+    fillers: set[int] = field(default_factory=set)  # the running calls that found it so
+    filled: ByIdentity = field(default_factory=ByIdentity)  # each value, and its content then
+    is_new: bool = True
+
+    def note(self, value: Any) -> None:
+        if not is_empty(value) and self.filled.get(value) is None:
+            self.filled.setdefault(value, _content(value))
+            self.is_new = False
+
+
+_lazy = ByIdentity()  # by owner, then by name
 
 
 @dataclass(frozen=True)
 class Written:
-    """How the code treats a place that it both writes and passes on."""
+    """A place that the code both writes and passes on."""
 
-    name: str
-    whole: bool  # it is passed on whole, not just a part of it
-    lazy: bool  # it is only ever filled when empty
-    memo: bool  # it is only ever given missing items
+    name: str  # within its owner
+    actions: frozenset[str]
     shared: bool  # a global or closure variable, not an attribute that each instance has its own of
 
-    def counts(self, value: Any) -> bool:
-        if value is None or value is UNSET:
+    def lazy(self, owner: Any) -> Lazy:
+        names: dict[str, Lazy] = _lazy.get(owner) or _lazy.setdefault(owner, {})
+        return names.get(self.name) or names.setdefault(self.name, Lazy())
+
+    def keyed(self, owner: Any, value: Any) -> Any:
+        """What goes into the key for this value, or UNSET."""
+        if self._is_lazy(value):
+            value = self._before_filling(self.lazy(owner), value)
+        elif not self._counts(value):
+            return UNSET
+        return UNSET if value is None or type(value) is object else value
+
+    def _is_lazy(self, value: Any) -> bool:
+        if value is None or value is UNSET or "change" in self.actions:
             return False
-        if self.memo and not self.whole:
-            return isinstance(value, dict) and any(map(_is_conversation, _ends(value)))
-        if self.lazy and _is_conversation(value):
-            return True
-        if _filled.get(value) and (self.lazy or not isinstance(value, _PLAIN)):
-            return _is_conversation(value)
-        if self.lazy:  # someone else put it there
-            return isinstance(value, _PLAIN) or not self.shared
-        if _ROTATED.search(self.name) and isinstance(value, list | deque):
+        if isinstance(value, _PLAIN):
+            return "fill" in self.actions and self.actions.isdisjoint(("assign", "start", "mutate"))
+        return not self.actions.isdisjoint(("fill", "start")) or _is_tool(type(value))
+
+    def _before_filling(self, lazy: Lazy, value: Any) -> Any:
+        """If the code put it there, the code speaks for it. If someone else did, it counts."""
+        if _is_conversation(self.name, value):
+            return value
+        # A shared client or model is often made ahead, by the same code, outside any cached call.
+        ahead = lazy.is_new and self.shared and not self.actions.isdisjoint(("fill", "start"))
+        if lazy.fillers or (ahead and _is_tool(type(value))):
+            lazy.note(value)
+        content = lazy.filled.get(value)
+        return lazy.empty if content is not None and content == _content(value) else value
+
+    def _counts(self, value: Any) -> bool:
+        whole = "whole" in self.actions
+        if "memo" in self.actions and self.actions.isdisjoint(("mutate", "whole", *WRITES)):
+            # A memo's values are all of a kind, so one will do.
+            last = next(reversed(value.values()), None) if isinstance(value, dict) else None
+            return _is_conversation("history", last)
+        if _ROTATED.fullmatch(self.name) and isinstance(value, str | list | deque):
             return False
-        if self.whole and isinstance(value, Mapping):
+        if isinstance(value, Mapping) and (whole or any(map(_is_sampling, list(value)))):
             return bool(value)
-        return _SAMPLING.search(self.name) is not None or _holds_text(value)
-
-    def note_filled(self, value: Any) -> None:
-        if value is not None and value is not UNSET:
-            _filled.setdefault(value, True)
+        return _is_sampling(self.name) or _holds_text(value)
 
 
-def _ends(memo: dict[Any, Any]) -> list[Any]:
-    """A memo's values are all of a kind, so one will do."""
-    return [value for _, value in zip(range(1), reversed(memo.values()), strict=False)]
+def is_empty(value: Any) -> bool:
+    blank = type(value) in _PLAIN and not value
+    return blank or value is None or value is UNSET or type(value) is object
+
+
+def _is_sampling(name: Any) -> bool:
+    return type(name) is str and len(name) < 32 and _SAMPLING.fullmatch(name) is not None
+
+
+def _content(value: Any) -> bytes:
+    """A mark of data that may be changed in place. Any other value is only itself."""
+    if not _is_data(type(value)):
+        return b""
+    describer = Describer(Path(devnull))
+    describer.in_argument = False
+    return describer.mark("", value)
+
+
+@per_type
+def _is_data(cls: type) -> bool:
+    declared = field_defaults(cls) is not None and not _own_attributes(cls)[0]
+    return declared or cls in (dict, list, set)
+
+
+@per_type
+def _is_tool(cls: type) -> bool:
+    """A library's client, connection or model, as opposed to data or a stand-in for one."""
+    return members.is_opaque(cls) or (members.is_client(cls) and not is_users_class(cls))
+
+
+@per_type
+def _own_attributes(cls: type) -> tuple[set[str], set[str]]:
+    """Those that its methods change, and those that they pass on."""
+    changed, passed = set(), set()
+    for base in filter(is_users_class, cls.__mro__):
+        for code in members.methods(base):
+            for path, action in uses(code).paths:
+                if path[:2] == ("parameter", "self") and path.steps:
+                    if action in ("mutate", "change"):
+                        changed.add(path.steps[0][1])
+                    elif action in ("pass", "call", "relay"):
+                        passed.add(path.steps[0][1])
+    return changed, passed
 
 
 def _holds_text(value: Any, depth: int = 0) -> bool:
@@ -71,12 +155,15 @@ def _holds_text(value: Any, depth: int = 0) -> bool:
     return not (value is None or isinstance(value, Number | date | timedelta | Iterator))
 
 
-def _is_conversation(value: Any) -> bool:
+def _is_conversation(name: str, value: Any) -> bool:
     """Whether this is something that turns may be added to, out of our sight."""
+    if _ON_SERVER.fullmatch(name):
+        return True
     if isinstance(value, list | deque):
-        return not (value and isinstance(value[0], Number))
+        return bool(_TURNS.search(name)) and not (value and isinstance(value[0], Number))
     parts = value if isinstance(value, dict) else attributes(value)
-    return any(
-        isinstance(part, list | deque) and _CONVERSATION.search(str(name))
+    changed, passed = _own_attributes(type(value))
+    return any(_holds_text(parts.get(name)) for name in changed & passed) or any(
+        isinstance(part, list | deque) and _TURNS.search(str(name))
         for name, part in list(parts.items())
     )

@@ -1,13 +1,17 @@
 """The places that a survey reaches, each of which can be read again on a hit."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Self
 
 from cachedllm.keys.names import Paths, split_path
+from cachedllm.keys.paths import Action, Step
 from cachedllm.keys.plan import Plan
 from cachedllm.scope import UNSET
+
+Onward = tuple[tuple[Step, ...], Action]
+PASSED: Onward = (), "pass"
 
 
 @dataclass(eq=False)
@@ -15,6 +19,7 @@ class Place:
     index: int
     value: Any
     location: tuple[Any, ...]  # the same in every survey
+    parent: int = 0
     actions: set[str] = field(default_factory=set)
 
 
@@ -27,6 +32,7 @@ class Route:
     label: str
     ignored: Paths  # by the cached functions on the way
     versioned: bool  # one of them has a `version`, which stands in for the code
+    returns: Onward = PASSED  # if this is a function, what becomes of its result
 
     @property
     def value(self) -> Any:
@@ -38,7 +44,8 @@ class Route:
         return any(parts[: len(path)] == path for path in self.ignored)
 
     def to(self, place: Place, name: str | None = None, label: str | None = None) -> Self:
-        return replace(self, place=place, name=name or self.name, label=label or self.label)
+        rest = self.ignored, self.versioned, self.returns
+        return type(self)(place, name or self.name, label or self.label, *rest)
 
 
 class Places:
@@ -56,6 +63,7 @@ class Places:
         location = (*parent.location, key)
         if location not in self._all:
             place = self._add(location, attempt(step, parent.value), None)
+            place.parent = parent.index
             self._plan.steps.append((place.index, parent.index, step))
         return self._all[location]
 

@@ -1,10 +1,11 @@
 """What a survey leaves behind: how to read a function's inputs again, quickly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from cachedllm.classes import attributes
 from cachedllm.keys.describer import Describer
 from cachedllm.keys.names import Paths, without
 from cachedllm.keys.own_state import Written
@@ -18,8 +19,10 @@ _IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None), type(UNSET)))
 class Read:
     name: str
     index: int  # among the plan's values
+    parent: int  # and that of what holds it
     written: Written | None
     ignored: Paths  # paths into it
+    own: Paths  # the same, to the code's own state in something that it only looks at
     last: tuple[Any, bytes] = (object(), b"")  # if immutable, its latest value and that one's mark
 
 
@@ -40,8 +43,7 @@ class Plan:
     memoizers: list[tuple[CodeType, range]] = field(default_factory=list)
     uses_threads: bool = False
 
-    def fetch(self, instance: Any) -> list[Any] | None:
-        """The value at each place, or None if the code is no longer what was surveyed."""
+    def values(self, instance: Any) -> list[Any]:
         values = self.constants.copy()
         values[0] = instance
         for index, parent, step in self.steps:
@@ -49,6 +51,11 @@ class Plan:
                 values[index] = step(values[parent])
             except Exception:  # not there now. The function will meet the same error, if it asks.
                 values[index] = UNSET
+        return values
+
+    def fetch(self, instance: Any) -> list[Any] | None:
+        """The value at each place, or None if the code is no longer what was surveyed."""
+        values = self.values(instance)
         if list(map(type, values)) != self.types:
             return None
         for index, expected in self.pins:
@@ -61,7 +68,7 @@ class Plan:
         for read in self.reads:
             value = values[read.index]
             last, mark = read.last
-            if read.written and not read.written.counts(value):
+            if read.written and (value := read.written.keyed(values[read.parent], value)) is UNSET:
                 mark = LEFT_OUT
             elif value is not last:
                 mark = describer.mark(read.name, _comparable(value, read, describer))
@@ -76,4 +83,7 @@ def _comparable(value: Any, read: Read, describer: Describer) -> Any:
         root = str(describer.root)
         inside = len(root) > 1 and value.startswith(root) and value[len(root) :][:1] in "/\\"
         return ("project", value[len(root) :]) if inside else value
+    if read.own and value is not None and value is not UNSET:
+        parts = dict(value) if isinstance(value, Mapping) else attributes(value)
+        return [type(value), without(parts, read.own + read.ignored)]
     return without(value, read.ignored) if read.ignored else value

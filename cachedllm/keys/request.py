@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -10,7 +11,8 @@ from cachedllm.keys.describer import Describer, Mark
 from cachedllm.keys.fields import ANYTHING, Binder, signature_of
 from cachedllm.keys.inputs import mark_fields
 from cachedllm.keys.names import Paths
-from cachedllm.keys.plan import LEFT_OUT, Plan
+from cachedllm.keys.own_state import Lazy, is_empty
+from cachedllm.keys.plan import Plan, Read
 from cachedllm.keys.survey import survey
 from cachedllm.origins import project_root
 from cachedllm.packing import digest, utf8
@@ -35,6 +37,24 @@ class Request:
     def met(self) -> list[Any]:
         return [thing for things in self.describer.met.values() for thing in things]
 
+    def _empty(self) -> Iterator[tuple[Plan, Read, Lazy]]:
+        for plan, values in self.plans:
+            for read in plan.reads:
+                if read.written and is_empty(value := values[read.index]):
+                    lazy = read.written.lazy(values[read.parent])
+                    lazy.empty = type(value)() if type(value) in (list, dict, set) else value
+                    yield plan, read, lazy
+
+    def begin(self) -> None:
+        """The function is about to run. Until it ends, what fills a lazy variable is its doing."""
+        for *_, lazy in self._empty():
+            lazy.fillers.add(id(self))
+
+    def end(self) -> None:
+        for plan, read, lazy in self._empty():
+            lazy.note(plan.values(self.instance)[read.index])
+            lazy.fillers.discard(id(self))
+
     def read_values(self) -> dict[str, Any]:
         return {read.name: values[read.index] for plan, values in self.plans for read in plan.reads}
 
@@ -58,6 +78,7 @@ class Keyer:
         self._name, self._target, self._version = name.rpartition("<locals>.")[2], target, version
         self._keyed, self._ignored = keyed, ignored
         self._plans: dict[object, list[Plan]] = {}
+        self.changes_itself: set[str] = set()  # the inputs that a call was seen to change
         inner = inspect.unwrap(target)
         inner = getattr(inner, "__func__", inner)
         self._function = inner if type(inner) is FunctionType else signature_of  # any that is fixed
@@ -150,25 +171,12 @@ class Keyer:
         return self._version or self.plan(self._target, UNSET, True)[0].digest
 
     def changed_by_call(self, before: Request, fields: dict[str, Any]) -> str | None:
-        """The name of an input that is not what it was. Also learns what the call has filled."""
-        empty = {
-            name for name, value in before.read_values().items() if value is None or value is UNSET
-        }
-        lazy = set()
-        for plan, _ in before.plans:
-            is_top = plan is before.plans[0][0]
-            now, values = self.plan(plan.constants[1], before.instance if is_top else UNSET, is_top)
-            for read in now.reads:
-                if read.written and read.name in empty:
-                    read.written.note_filled(values[read.index])
-                if read.written and read.written.lazy:
-                    lazy.add(read.name)
+        """The name of an input that is not what it was."""
+        before.end()
         after = self.take(before.instance, fields, before)
-        for name, mark in before.field_marks.items():
-            if after.field_marks.get(name) != mark:
-                return name
-        for name, mark in before.read_marks.items():
-            now_mark = after.read_marks.get(name, mark)
-            if now_mark != mark and not (now_mark == LEFT_OUT and name in lazy):
-                return name
-        return None
+        changed = [n for n, mark in before.field_marks.items() if after.field_marks.get(n) != mark]
+        changed += [
+            n for n, mark in before.read_marks.items() if after.read_marks.get(n, mark) != mark
+        ]
+        self.changes_itself.update(changed)
+        return changed[0] if changed else None

@@ -16,9 +16,10 @@ from cachedllm.keys.findings import Findings
 from cachedllm.keys.fingerprint import fingerprint
 from cachedllm.keys.instructions import and_nested
 from cachedllm.keys.names import Paths
-from cachedllm.keys.places import Route, attempt
+from cachedllm.keys.paths import Action, Path, Step
+from cachedllm.keys.places import PASSED, Route, attempt
 from cachedllm.keys.plan import Plan
-from cachedllm.keys.uses import Action, Path, Step, uses
+from cachedllm.keys.uses import uses
 from cachedllm.keys.walker import Walker
 from cachedllm.origins import (
     is_installed,
@@ -47,6 +48,8 @@ def survey(
         found = Findings(instance)
         name = "code" if is_top else str(getattr(target, "__name__", ""))
         start = Route(found.places.constant(target), name, "function", ignored, versioned)
+        if is_top:
+            start = replace(start, returns=((), "look"))
         _Survey(found, written).begin(start, is_top)
         if found.written() <= written:
             return found.finish(), [place.value for place in found.places]
@@ -58,10 +61,13 @@ class _Survey:
         self.found, self.places = found, found.places
         self.walker = Walker(found, written)
         self.followed: set[Any] = set()
+        self.closures: dict[int, int] = {}
+        self.is_whole = False  # a class or module, whose setters are followed but may never run
         self.active: list[tuple[int, int]] = []
 
     def begin(self, at: Route, is_top: bool) -> None:
         instance = at.to(self.places.instance, "self", "attribute")
+        self.is_whole = not is_top and isinstance(at.value, type | ModuleType)
         if members.is_code(at.value):
             self.follow(at, None if instance.value is UNSET else instance, is_top)
         elif isinstance(at.value, ModuleType):
@@ -129,6 +135,7 @@ class _Survey:
             at = replace(at, ignored=at.ignored + options.ignore, versioned=versioned)
         elif members.is_users_function(behaviour.value):
             self.follow(behaviour)
+            at = replace(at, returns=PASSED)
         self.follow(self.part(at, "__wrapped__"), instance, is_top)
 
     def accessors(self, at: Route, instance: Route | None) -> None:
@@ -144,6 +151,8 @@ class _Survey:
         function = inspect.unwrap(at.value)
         if members.is_users_function(function):
             constant = not any(inspect.getargs(function.__code__))
+            if not constant and (texts := members.loaded_texts(at.value)):
+                self.found.read(at.to(self.places.constant(texts), f"{at.name}(...)"), "whole")
             kept = self.places.step(
                 at.place, "()", lambda f: f() if constant and f.cache_info().currsize else None
             )
@@ -157,17 +166,22 @@ class _Survey:
         function = at.value
         code = self.places.pin(self.part(at, "__code__").place).value
         users, wraps = is_users(function.__globals__), "__wrapped__" in vars(function)
+        digest = fingerprint(code, function.__globals__.get("__file__")) if users else b""
         if users:
             self.places.pin(self.part(at, "__doc__").place)
-            self.found.code(at, [fingerprint(code), declaration_mark(function)])
+            self.found.code(at, [digest, declaration_mark(function)])
         elif not wraps:
             self.found.library(at, short_name(function))
         if not (is_top or wraps or at.name.endswith(("code", function.__name__))):
             self.found.choice(
-                at, at.name, fingerprint(code) if "<l" in code.co_name else code.co_qualname
+                at, at.name, digest if users and "<l" in code.co_name else code.co_qualname
             )
 
-        visit = id(function), instance and instance.place.location, at.ignored, at.versioned, is_top
+        if users and function.__closure__:  # which of one factory's closures has which name
+            self.found.code(at, self.closures.setdefault(id(function), len(self.closures)))
+
+        owner = instance and instance.place.location
+        visit = id(function), owner, at.ignored, at.versioned, at.returns, is_top
         cycle = id(function), id(instance and instance.value)
         if visit in self.followed:
             return
@@ -185,6 +199,7 @@ class _Survey:
         if "registry" in vars(function):  # `singledispatch`
             self.walk(self.part(at, "registry"))
         if wraps:
+            at = replace(at, returns=PASSED) if users else at
             self.follow(self.part(at, "__wrapped__"), instance, is_top and not users)
         self.active.pop()
 
@@ -197,22 +212,35 @@ class _Survey:
 
     def body(self, at: Route, instance: Route | None, is_top: bool) -> None:
         code = at.value.__code__
-        paths, fills = uses(code)
+        paths, fills, handed = uses(code)
         self.found.plan.memoizers += fills
         for each in and_nested(code):
             self.found.names(*each.co_names)
             self.found.literals.update(text for text in each.co_consts if type(text) is str)
-        first = code.co_varnames[0] if code.co_argcount else None
+        returns, at = at.returns, replace(at, returns=PASSED)
+        instance = instance and replace(instance, returns=PASSED)
+        wrapped = vars(at.value).get("__wrapped__", UNSET)
+        for path, callee in handed:
+            if (start := self.start(at, callee, is_top)) and start.value is not wrapped:
+                paths = [*paths, (path, "pass")]
         for path, action in paths:
+            steps, relayed = path.steps, PASSED
             if action == "return":
-                action = "look" if is_top else "pass"
+                steps, action = steps + returns[0], returns[1]
+            elif action == "relay":
+                action, relayed = "call", PASSED if returns != ((), "look") else returns
+            elif action == "set" and self.is_whole:
+                continue
             if instance and path.root == "super":
                 self.inherited(instance, path)
-            elif instance and path[:2] == ("parameter", first):
-                if path.steps or "__wrapped__" not in vars(at.value):  # or it is only forwarded
-                    self.walk(instance, path.steps, action)
+            elif (
+                instance
+                and (own := members.from_instance(code, path._replace(steps=steps))) is not None
+            ):
+                if own or action != "look" or wrapped is UNSET:  # a decorator may log its arguments
+                    self.walk(replace(instance, returns=relayed), own, action)
             elif start := self.start(at, path, is_top):
-                self.walk(start, path.steps, action)
+                self.walk(replace(start, returns=relayed), steps, action)
 
     def start(self, at: Route, path: Path, is_top: bool) -> Route | None:
         """Where a path begins, if that is outside the call itself."""
@@ -289,6 +317,10 @@ class _Survey:
                     self.follow(member)
                 else:
                     self.walk(member.to(places.attribute(places.constant(base), name)))
+            if defaults := members.hidden_defaults(base):
+                self.walk(
+                    at.to(places.constant(defaults), f"{base.__name__}()", "default argument")
+                )
         for name in members.settings_variables(at.value):
             self.found.read(self.found.variable(at, name))
 

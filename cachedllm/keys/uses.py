@@ -1,6 +1,6 @@
 """From a code object to the named paths that it uses, and what it does with each.
 
-One pass keeps a model of the top of the stack. Whatever it does not understand, a jump or an
+A scan keeps a model of the top of the stack. Whatever it does not understand, such as an
 instruction of a newer Python, counts as passing on all that is there, which keys more.
 """
 
@@ -9,326 +9,327 @@ import inspect
 from collections import Counter
 from functools import lru_cache
 from types import CodeType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
+from cachedllm.keys.flow import Constant, Guard, Made, State, Test, literal, paths_in
+from cachedllm.keys.idioms import MUTATORS, read_call
 from cachedllm.keys.instructions import Op, listing, nested
+from cachedllm.keys.paths import ANY, Action, Path
 
-# "look": tested, measured or logged. "fill": assigned where it was found empty.
-# "change": updated from its old value. "mutate": given to a method such as `append`, or to `next`.
-Action = Literal["look", "pass", "return", "call", "assign", "fill", "change", "mutate"]
-ANY = ...  # a key that is not a literal
-Step = tuple[Literal["attr", "item", "get"], Any]
-
-_MUTATORS = {
-    *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "subtract"),
-    *("remove", "discard", "clear", "sort", "reverse", "rotate", "write", "set", "reset"),
-}
-_TAKERS = {"pop", "popleft", "popitem"}
-_LOOKERS = {"len", "print", "isinstance", "bool"}
-_LOGGERS = {"debug", "info", "warning", "error", "exception", "critical"}
-_PUSH_ONE = ("BUILD_", "FORMAT_", "CONVERT_VALUE", "UNARY_", "BINARY_SLICE", "LIST_TO_TUPLE")
-_PUSH_NONE = {"LIST_APPEND", "LIST_EXTEND", "SET_ADD", "MAP_ADD", "DICT_MERGE", "DICT_UPDATE"}
-
-
-class Path(NamedTuple):
-    """`CONFIG["model"]` is `Path("global", "CONFIG", (("item", "model"),))`."""
-
-    root: Literal["global", "closure", "parameter", "import", "super"]
-    name: Any
-    steps: tuple[Step, ...] = ()
-
-    def then(self, kind: Literal["attr", "item", "get"], key: Any) -> "Path":
-        return self._replace(steps=(*self.steps, (kind, key)))
-
-    @property
-    def parent(self) -> "Path":
-        return self._replace(steps=self.steps[:-1])
-
-    @property
-    def last(self) -> Any:
-        """The name that it ends in, if it ends in one."""
-        kind, key = self.steps[-1] if self.steps else ("attr", self.name)
-        return key if kind == "attr" else None
-
-    @property
-    def slot(self) -> tuple[Any, ...]:
-        """The same for `memo[k]`, `memo.get(k)` and `memo.get(k).text`."""
-        keys = [key for _, key in self.steps] + [ANY]
-        return self.root, self.name, *keys[: keys.index(ANY)]
-
-
-class Constant(NamedTuple):
-    value: Any
+_BUILDERS = ("BUILD_", "FORMAT_", "CONVERT_VALUE", "UNARY_", "LIST_TO_TUPLE")
+_ADDERS = {"LIST_APPEND", "LIST_EXTEND", "DICT_MERGE", "DICT_UPDATE"}
+_ENDS = ("RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
+_ABSENCE = {Path("global", name) for name in ("KeyError", "AttributeError", "NameError")}
 
 
 class Uses(NamedTuple):
     paths: list[tuple[Path, Action]]
     fills: list[tuple[CodeType, range]]  # the bytecode offsets that run only to fill something
+    handed: list[tuple[Path, Path]]  # a parameter, and the closure variable that is called with it
 
 
 @lru_cache(4096)
 def uses(code: CodeType) -> Uses:
     arguments = inspect.getargs(code)
-    names = {name: Path("parameter", name) for name in arguments.args}
+    names = {name: Path("parameter", name) for name in [*arguments.args, arguments.varargs] if name}
     names |= {name: Path("closure", name) for name in code.co_freevars if name != "__class__"}
-    found = Uses([], [])
-    _Scan(code, names, found, outermost=True).run()
-    return Uses(sorted(set(found.paths), key=ascii), found.fills)
+    paths, fills, handed = _scan(code, names, outermost=True)
+    return Uses(sorted(set(paths), key=ascii), fills, sorted(set(handed), key=ascii))
+
+
+def _scan(code: CodeType, names: dict[str, Path], outermost: bool) -> Uses:
+    """Again and again, until the jumps backward bring nothing new."""
+    landings: dict[int, State] = {}
+    while not (scan := _Scan(code, names.copy(), landings, outermost)).run():
+        pass
+    for inner in nested(code):
+        shared = {name: path for name, path in scan.names.items() if name in inner.co_freevars}
+        for ours, theirs in zip(scan.found, _scan(inner, shared, False), strict=True):
+            ours.extend(theirs)  # type: ignore[attr-defined]
+    return scan.found
 
 
 class _Scan:
-    def __init__(self, code: CodeType, names: dict[str, Path], found: Uses, outermost: bool):
-        self.code, self.names, self.found, self.outermost = code, names, found, outermost
-        self.ops = listing(code).ops
-        self.index = 0
-        self.stack: list[Any] = []  # of Path, Constant and None
+    def __init__(
+        self, code: CodeType, names: dict[str, Path], landings: dict[int, State], outermost: bool
+    ):
+        self.code, self.names, self.landings, self.outermost = code, names, landings, outermost
+        self.ops, self.handlers = listing(code)
+        self.found, self.state = Uses([], [], []), State()
+        self.index, self.done, self.settled = 0, -1, True
         self.stores = Counter(op.arg for op in self.ops if op.name in ("STORE_FAST", "STORE_DEREF"))
         self.loaded: set[str] = set()
-        self.passed: set[Any] = set()  # the slots passed on so far
-        self.own: set[Path] = set()  # just assigned, so that reading one back is no input
-        self.tested: Path | None = None
-        self.guards: dict[Any, range] = {}  # the ops that run only after a slot was tested
+        self.fetched: set[Any] = set()  # the slots loaded so far
+        self.passed: set[Any] = set()  # and those passed on
+        self.tested: dict[Any, Guard] = {}  # the latest test of each
 
-    def run(self) -> None:
+    def run(self) -> bool:
         if {"locals", "vars", "eval", "exec"} & set(self.code.co_names):
             self.stores.update(list(self.stores))
             self.use(*self.names.values())
+        handled = {handler.start: handler.target for handler in self.handlers}
+        live = True
         while self.index < len(self.ops):
             op = self.ops[self.index]
             if op.landing:
-                self.flush()
-                self.own.clear()
-            self.execute(op)
+                if live:
+                    self.jump(self.index, self.state)
+                live = self.index in self.landings
+                self.state = self.landings.get(self.index, State()).copy()
+            self.done = self.index
+            if live:
+                if self.index in handled:
+                    self.jump(handled[self.index], State([], self.state.own, self.state.guards))
+                self.execute(op)
+                live = not op.name.startswith(_ENDS)
             self.index += 1
-        for inner in nested(self.code):
-            shared = {name: path for name, path in self.names.items() if name in inner.co_freevars}
-            _Scan(inner, shared, self.found, outermost=False).run()
+        return self.settled
+
+    def jump(self, target: int, state: State) -> None:
+        known = self.landings.get(target)
+        self.landings[target] = met = state.meet(known or state)
+        for stack in (state.stack, known.stack if known else []):
+            self.use(*stack[: max(len(stack) - len(met.stack), 0)])
+        self.settled &= target > self.done or met == known
 
     def execute(self, op: Op) -> None:
-        tested, self.tested = self.tested, None
+        stack = self.state.stack
         match op.name:
             case "LOAD_CONST":
-                self.stack.append(Constant(op.arg))
+                stack.append(Constant(op.arg))
             case "LOAD_GLOBAL" | "LOAD_NAME":
-                self.push(Path("global", op.arg))
+                self.push(None if op.arg[0] == "@" else Path("global", op.arg))  # pytest's own
             case "LOAD_FAST" | "LOAD_DEREF":
                 self.load_local(op.arg)
-            case "LOAD_CLOSURE":
-                self.stack.append(None)
             case "LOAD_ATTR":
-                self.load_attribute(self.pop(), op.arg)
+                self.load_attribute(self.pop_path(), op.arg)
             case "LOAD_SUPER_ATTR":
-                self.pop(), self.pop(), self.pop()
+                self.pop(3)
                 self.push(Path("super", "super").then("attr", op.arg))
-            case "BINARY_SUBSCR":
-                self.push(self.pop_item())
+            case "BINARY_SUBSCR" | "BINARY_SLICE":
+                self.push(self.pop_target(op))
             case "IMPORT_NAME":
-                names, level = self.pop().value, self.pop().value
-                self.push(Path("import", (op.arg, names or (), level)))
+                level, names = self.pop(2)
+                self.push(Path("import", (op.arg, names.value or (), level.value)))
             case "IMPORT_FROM":
-                module = self.pop()
-                self.stack += [module, module and module.then("attr", op.arg)]
+                module = self.pop_path()
+                stack += [module, module and module.then("attr", op.arg)]
             case "STORE_FAST" | "STORE_DEREF":
-                self.store_local(op.arg, self.pop())
-            case "STORE_GLOBAL" | "STORE_ATTR" | "STORE_SUBSCR":
-                self.write(self.pop_target(op))
-                self.use(self.pop())
+                self.store_local(op.arg, *self.pop(1))
+            case "STORE_GLOBAL" | "STORE_ATTR" | "STORE_SUBSCR" | "STORE_SLICE":
+                self.write(self.pop_target(op), *self.pop(1))
             case "DELETE_GLOBAL" | "DELETE_ATTR" | "DELETE_SUBSCR":
                 self.use(self.pop_target(op), action="change")
-            case "CALL" | "CALL_KW":
-                arguments = [self.pop() for _ in range(op.arg + (op.name == "CALL_KW"))][::-1]
-                self.call(self.pop(), arguments)
+            case "CALL" | "CALL_KW" | "CALL_FUNCTION_EX":
+                callee, *arguments = self.pop(op.arg + 1 + (op.name != "CALL"))
+                self.call(callee, arguments)
             case "COPY" | "SWAP":
                 self.shuffle(op)
             case "BINARY_OP":
-                self.use(self.pop())
-                self.use(self.pop(), action="update" if op.arg.endswith("=") else "pass")
-                self.stack.append(None)
+                left, right = self.pop(2)
+                self.use(right)
+                # The left of `+=` is not passed on, but the new value does come from it.
+                self.use_bare(left, "look" if op.arg.endswith("=") else "pass")
+                self.passed.update(path.slot for path in paths_in(left))
+                stack.append(None)
             case "COMPARE_OP" | "IS_OP" | "CONTAINS_OP":
-                right, left = self.pop(), self.pop()
-                self.use(left, right, action="look")
-                self.tested = {"CONTAINS_OP": right, "IS_OP": left}.get(op.name)
-                self.stack.append(None)
+                self.compare(op, *self.pop(2))
+            case "CHECK_EXC_MATCH":  # `try: return memo[key]`, and fill it where that fails
+                if paths_in(*stack[-1:]) & _ABSENCE:
+                    self.state.guards |= dict.fromkeys(self.fetched, Guard(op.offset))
+                self.flush()
             case "RETURN_VALUE":
-                self.leave(self.pop())
+                self.use_bare(self.pop(1)[0], "return" if self.outermost else "pass")
+                self.flush()
             case "BEFORE_WITH" | "BEFORE_ASYNC_WITH" | "LOAD_SPECIAL":
-                self.enter(op)
+                self.enter(op, self.pop_path())
             case "RAISE_VARARGS":
-                self.use(*[self.pop() for _ in range(op.arg)], action="look")
+                self.use(*self.pop(op.arg), action="look")
+                self.flush()
             case "POP_TOP":
-                self.pop()
+                self.drop(*self.pop(1))
+            case "LOAD_CLOSURE":
+                stack.append(None)
             case "KW_NAMES":
                 pass
-            case name if name.startswith("POP_JUMP"):
-                self.branch(self.pop(), tested, op)
-            case name if name.startswith(_PUSH_ONE) or name in _PUSH_NONE:
-                pushes = name not in _PUSH_NONE
-                argument = dis.stack_effect(op.opcode, self.raw_argument(op))
-                self.use(*[self.pop() for _ in range(pushes - argument)])
-                self.stack += [None] * pushes
+            case "JUMP_FORWARD" | "JUMP_BACKWARD":
+                self.jump(op.arg, self.state)
+            case name if name.startswith(("POP_JUMP", "JUMP_IF")):
+                self.branch(op, *self.pop(1))
+            case name if name.startswith(_BUILDERS):
+                stack.append(Made(paths_in(*self.pop(1 - op.effect)), name))
+            case name if name in _ADDERS and op.arg == 1:
+                stack.append(Made(paths_in(*self.pop(2)), name))
             case _:
                 self.unknown(op)
 
-    def raw_argument(self, op: Op) -> int | None:
-        if op.opcode < dis.HAVE_ARGUMENT:
-            return None
-        return op.arg if type(op.arg) is int else self.code.co_code[op.offset + 1]
+    def pop(self, count: int) -> list[Any]:
+        stack = self.state.stack
+        return [stack.pop() if stack else None for _ in range(count)][::-1]
 
-    def pop(self) -> Any:
-        return self.stack.pop() if self.stack else None
-
-    def push(self, path: Path | None) -> None:
-        self.stack.append(None if path in self.own else path)
-
-    def use(self, *items: Any, action: Action | Literal["update"] = "pass") -> None:
-        for item in items:
-            if isinstance(item, Path):
-                # The left of `+=` is not passed on, but the new value does come from it.
-                self.found.paths.append((item, "look" if action == "update" else action))
-                if action in ("pass", "update", "call"):
-                    self.passed.add(item.slot)
-
-    def flush(self) -> None:
-        self.use(*self.stack)
-        self.stack.clear()
-
-    def unknown(self, op: Op) -> None:
-        self.flush()
-        if op.name.startswith(("STORE_NAME", "DELETE_", "LOAD_FAST_AND_CLEAR")):
-            return
-        for name in op.arg if isinstance(op.arg, tuple) else [op.arg]:
-            if isinstance(name, str):
-                self.use(Path("global", name) if op.opcode in dis.hasname else self.names.get(name))
-
-    def load_local(self, name: str) -> None:
-        self.loaded.add(name)
-        path = self.names.get(name)
-        if path and path.root == "parameter" and not path.steps and name not in ("self", "cls"):
-            # What is worked out from an argument is no lazy default, though it may be a memo.
-            self.guards = {slot: ops for slot, ops in self.guards.items() if ANY in slot}
-        self.stack.append(None if path and path.root == "closure" and path in self.own else path)
-
-    def store_local(self, name: str, value: Any) -> None:
-        if name in self.code.co_freevars:
-            self.write(self.names.get(name))
-            self.use(value)
-        elif isinstance(value, Path):
-            if self.stores[name] > 1 or name in self.loaded or name in self.names:
-                self.found.paths.append((value, "pass"))  # we may lose sight of it from here
-            self.names.setdefault(name, value)
-
-    def load_attribute(self, owner: Any, name: str) -> None:
-        if not isinstance(owner, Path):
-            self.stack.append(None)
-        elif name in _MUTATORS:
-            self.use(owner.then("attr", name), action="mutate")
-            self.stack.append(None)
-        else:
-            self.push(owner.then("attr", name))
-
-    def pop_item(self) -> Path | None:
-        key, owner = self.pop(), self.pop()
-        self.use(key)
-        return owner.then("item", _key(key)) if isinstance(owner, Path) else None
+    def pop_path(self) -> Path | None:
+        (item,) = self.pop(1)
+        if type(item) is Path:
+            return item
+        self.use(item)
+        return None
 
     def pop_target(self, op: Op) -> Path | None:
         if op.name.endswith("GLOBAL"):
             return Path("global", op.arg)
-        if op.name.endswith("SUBSCR"):
-            return self.pop_item()
-        owner = self.pop()
-        return owner.then("attr", op.arg) if isinstance(owner, Path) else None
+        if op.name.endswith("ATTR"):
+            return (owner := self.pop_path()) and owner.then("attr", op.arg)
+        keys = self.pop(1 + op.name.endswith("SLICE"))
+        self.use(*keys)
+        return (owner := self.pop_path()) and owner.then(
+            "item", ANY if keys[1:] else literal(*keys)
+        )
 
-    def write(self, path: Path | None) -> None:
-        if path is None:
-            return
-        keyed = ANY in (key for _, key in path.steps)
-        guard = self.guards.get((*path.slot, ANY) if keyed else path.slot, range(0))
-        # `self.text = self.text.strip()` is made from the old value, which is then an input.
-        from_old = any(slot[: len(path.slot)] == path.slot for slot in self.passed)
-        if self.index in guard and not from_old:
-            self.use(path, action="fill")
-            offsets = range(self.ops[guard.start].offset, self.ops[self.index].offset)
-            self.found.fills.append((self.code, offsets))
+    def push(self, path: Path | None) -> None:
+        self.state.stack.append(None if path in self.state.own else path)
+        if path:
+            self.fetched.add(path.slot)
+
+    def use(self, *items: Any, action: Action = "pass") -> None:
+        for path in paths_in(*items):
+            # One that we are not sure of was passed on when it was stored, which covers any use.
+            if path.sure or path.root == "import":
+                self.found.paths.append((path._replace(sure=True), action))
+            if action in ("pass", "call", "relay"):
+                self.passed.add(path.slot)
+
+    def use_bare(self, item: Any, action: Action) -> None:
+        """What only holds paths passes them on."""
+        self.use(item, action=action if type(item) is Path else "pass")
+
+    def flush(self) -> None:
+        self.use(*self.pop(len(self.state.stack)))
+
+    def drop(self, item: Any) -> None:
+        # `return x` in a loop or a `with` swaps it under things that the model does not hold.
+        if type(item) is not Path or item.root != "import":
+            self.use(item, action="pass" if self.ops[self.index - 1].name == "SWAP" else "look")
+
+    def unknown(self, op: Op) -> None:
+        self.flush()
+        if op.jumps:
+            self.jump(op.arg, self.state)
+        elif not op.name.startswith(("STORE_NAME", "DELETE_", "LOAD_FAST_AND_CLEAR")):
+            for name in op.arg if isinstance(op.arg, tuple) else [op.arg]:
+                if isinstance(name, str):
+                    is_global = op.opcode in dis.hasname
+                    self.use(Path("global", name) if is_global else self.names.get(name))
+
+    def load_local(self, name: str) -> None:
+        self.loaded.add(name)
+        path = self.names.get(name)
+        if path and path.root == "parameter" and path.name not in ("self", "cls"):
+            for guards in (self.state.guards, self.tested):
+                guards.update({slot: guard._replace(pure=False) for slot, guard in guards.items()})
+        if path == Path("closure", name):
+            self.push(path)
         else:
-            self.use(path, action="assign")
-        if not (keyed or from_old):
-            self.own.add(path)
+            self.state.stack.append(path)
+
+    def store_local(self, name: str, value: Any) -> None:
+        known = self.names.get(name)
+        if known == Path("closure", name):
+            return self.write(known, value)
+        sure = self.stores[name] == 1 and name not in self.loaded and not known
+        if type(value) is not Path or name in self.code.co_freevars:
+            self.use(value)
+        else:
+            self.names.setdefault(name, value if sure else value._replace(sure=False))
+            if not sure and value.sure:  # we may lose sight of it from here
+                self.found.paths.append((value, "pass"))
+        if known and known.sure:
+            self.use(known)
+            self.names[name] = known._replace(sure=False)
+        return None
+
+    def load_attribute(self, owner: Path | None, name: str) -> None:
+        if owner and name in MUTATORS:
+            self.use(owner.then("attr", name), action="mutate")
+            self.state.stack.append(None)
+        elif owner:
+            self.push(owner.then("attr", name))
+        else:
+            self.state.stack.append(Made(frozenset(), name))
+
+    def write(self, path: Path | None, value: Any) -> None:
+        if path is None:
+            return self.use(value)
+        slot, how = path.slot, getattr(value, "how", "")
+        keyed, guard = slot[-1] is ANY, self.state.guards.pop(slot, None)
+        if value == path or (how == "either" and path in value.paths):  # `x = x or make()`
+            guard, value = self.tested.get(slot), Made(paths_in(value) - {path}, how)
+        self.use(value)
+        old = slot[: len(slot) - keyed]
+        action: Action = "assign"
+        if type(value) is not Constant and any(passed[: len(old)] == old for passed in self.passed):
+            action = "change"
+        elif guard:
+            action = "fill" if keyed or (guard.pure and "LIST" not in how) else "start"
+            self.found.fills.append((self.code, range(guard.offset, self.ops[self.index].offset)))
+        elif type(value) is Constant or (type(value) is Path and value.root == "parameter"):
+            action = "set"
+        self.use(path, action=action)
+        if not keyed and action != "change":
+            self.state.own |= {path}
+        return None
 
     def call(self, callee: Any, arguments: list[Any]) -> None:
-        first, literal = [*arguments, None][0], _key([*arguments, None, None][1])
-        name = callee.last if isinstance(callee, Path) else None
-        builtin = name if name and callee == Path("global", name) else None
-        method = name if name and callee.steps else None
-        result = None
-        if builtin == "super":
-            result, arguments = Path("super", "super"), []
-        elif isinstance(first, Path) and builtin == "next":
-            self.use(arguments.pop(0), action="mutate")
-        elif isinstance(first, Path) and builtin == "type" and len(arguments) == 1:
-            result = arguments.pop().then("attr", "__class__")
-        elif isinstance(first, Path) and builtin in ("getattr", "hasattr") and type(literal) is str:
-            result = arguments.pop(0).then("attr", literal)
-        elif name == "getenv":
-            result, callee = callee.then("get", _key(first)), None
-        elif method == "get":
-            result, callee = callee.parent.then("get", _key(first) if arguments else None), None
-        elif method == "setdefault":
-            result, callee = callee.parent.then("item", _key(first)), None
-            self.use(result, action="fill")
-        elif method in _TAKERS:
-            self.use(callee, action="mutate")
-            result, callee = callee.parent.then("item", ANY), None
-        looks = builtin in _LOOKERS or method in _LOGGERS
-        self.use(*arguments, action="look" if looks else "pass")
-        self.use(callee, action="look" if method == "count" else "call")
-        if result is not None and self.ops[self.index + 1].name == "POP_TOP":
-            self.use(result, action="look")
-        self.stack.append(result)
+        following = self.ops[self.index + 1].name
+        result, found = read_call(callee, arguments, following)
+        # A decorator's wrapper hands its instance to the method: `function(self, *args)`.
+        to = next((each for each in (callee, *arguments) if type(each) is Path), None)
+        forwards = to is not None and to.root == "closure" and not to.steps
+        for item, action in found:
+            for path in paths_in(item):
+                if to and forwards and action == "pass" and path == Path("parameter", path.name):
+                    self.found.handed.append((path, to))
+                else:
+                    self.use(path, action=action if self.outermost or action != "relay" else "call")
+        self.state.stack.append(result)
 
     def shuffle(self, op: Op) -> None:
+        stack = self.state.stack
         following = [each.name for each in self.ops[self.index + 1 : self.index + 3]]
-        self.stack[:0] = [None] * (op.arg - len(self.stack))
+        stack[:0] = [None] * (op.arg - len(stack))
         if op.name == "SWAP":
-            self.stack[-1], self.stack[-op.arg] = self.stack[-op.arg], self.stack[-1]
-        elif op.arg == 1 and following[0] == "LOAD_ATTR":  # `a.b += ...`
-            self.index += 1
+            stack[-1], stack[-op.arg] = stack[-op.arg], stack[-1]
+        elif (op.arg, *following[: op.arg]) in ((1, "LOAD_ATTR"), (2, "COPY", "BINARY_SUBSCR")):
+            self.index += op.arg  # `a.b += ...` or `a[b] += ...`
             self.use(self.pop_target(self.ops[self.index]), action="change")
-            self.stack += [None, None]
-        elif op.arg == 2 and following == ["COPY", "BINARY_SUBSCR"]:  # `a[b] += ...`
-            self.index += 2
-            self.use(self.pop_item(), action="change")
-            self.stack += [None, None, None]
+            stack += [None] * (op.arg + 1)
         else:
-            self.stack.append(self.stack[-op.arg])
+            stack.append(stack[-op.arg])
 
-    def enter(self, op: Op) -> None:
-        manager = self.pop()
-        if isinstance(manager, Path):
-            a = "a" * ("ASYNC" in op.name or str(op.arg).startswith("__a"))
-            self.use(
-                *[manager.then("attr", f"__{a}{m}__") for m in ("enter", "exit")], action="call"
-            )
-        self.stack += [None, None]
+    def enter(self, op: Op, manager: Path | None) -> None:
+        a = "a" * ("ASYNC" in op.name or str(op.arg).startswith("__a"))
+        for method in ("enter", "exit"):
+            self.use(manager and manager.then("attr", f"__{a}{method}__"), action="call")
+        self.state.stack += [None, None]
 
-    def branch(self, condition: Any, tested: Any, op: Op) -> None:
+    def compare(self, op: Op, left: Any, right: Any) -> None:
+        test = None
+        if op.name == "CONTAINS_OP" and type(right) is Path:
+            right = right.then("has", literal(left))
+            test = Test(right, empty_if=bool(op.arg))
+        elif type(left) is Path and (op.name == "IS_OP" or right == Constant(None)):
+            test = Test(left, empty_if=op.arg in (0, "=="))
+        self.use(left, right, action="look")
+        self.state.stack.append(test)
+
+    def branch(self, op: Op, condition: Any) -> None:
         self.use(condition, action="look")
-        subject = condition if isinstance(condition, Path) else tested
-        if isinstance(subject, Path):
-            returns_early = self.ops[op.arg - 1].name == "RETURN_VALUE"
-            self.guard(subject, len(self.ops) if returns_early else op.arg)
-        self.flush()
-
-    def leave(self, value: Any) -> None:
-        self.use(value, action="return" if self.outermost else "pass")
-        if isinstance(value, Path):  # `try: return memo[key]`
-            self.guard(value, len(self.ops))
-        self.flush()
-
-    def guard(self, subject: Path, end: int) -> None:
-        for slot in (subject.slot, (*subject.slot, ANY)):
-            self.guards.setdefault(slot, range(self.index, end))
-
-
-def _key(item: Any) -> Any:
-    return item.value if isinstance(item, Constant) and type(item.value) in (str, int) else ANY
+        taken = self.state.copy()
+        if op.name.endswith("OR_POP"):
+            taken.stack.append(condition)
+        test = Test(condition, False) if type(condition) is Path else condition
+        if type(test) is Test:
+            jumps_if = "IF_TRUE" in op.name or "NOT_NONE" in op.name
+            empty = taken if jumps_if == test.empty_if else self.state
+            slot = test.subject.slot
+            self.tested[slot] = empty.guards.setdefault(slot, Guard(op.offset))
+        self.jump(op.arg, taken)

@@ -5,15 +5,16 @@ import sys
 from collections import deque
 from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar
+from dataclasses import replace
 from io import StringIO
 from operator import methodcaller
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from cachedllm.keys import contents, members
-from cachedllm.keys.findings import WRITES, Findings
-from cachedllm.keys.places import Route
-from cachedllm.keys.uses import ANY, Action, Step
+from cachedllm.keys.findings import Findings
+from cachedllm.keys.paths import ANY, WRITES, Action, Step
+from cachedllm.keys.places import PASSED, Route
 from cachedllm.origins import is_users, is_users_class, package
 from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import UNSET
@@ -46,7 +47,9 @@ class Walker:
         kind, key = steps[0]
         if kind == "get" and not members.has_items(at.value):  # just a method of that name
             kind, key, steps, action = "attr", "get", (("attr", "get"),), "call"
-        onward = self._attribute(at, key) if kind == "attr" else self._item(at, key)
+        if kind == "attr" and members.is_users_property(members.class_member(at.value, key)):
+            return self._property(at, key, steps[1:], action)
+        onward = self._attribute(at, key) if kind == "attr" else self._item(at, kind, key)
         if onward is at:
             self._arrive(at, steps, action)
             return Lead(at) if members.is_code(at.value) else self._test_double(at, steps)
@@ -54,13 +57,12 @@ class Walker:
             return self.walk(onward, steps[1:], action)
         return onward
 
-    def _item(self, at: Route, key: Any) -> Route:
+    def _item(self, at: Route, kind: str, key: Any) -> Route:
         if type(at.value) is ContextVar:
             place = self._places.step(at.place, "()", contents.context_value)
             return at.to(place, label="context variable")
-        if key in (ANY, None) or not (
-            members.has_items(at.value) or type(at.value) in (list, tuple)
-        ):
+        indexed = kind == "item" and type(at.value) in (list, tuple)
+        if key in (ANY, None) or not (indexed or members.has_items(at.value)):
             return at
         name = f'{at.name}["{key}"]' if isinstance(key, str) else f"{at.name}[{key}]"
         return at.to(self._places.item(at.place, key), name)
@@ -70,9 +72,6 @@ class Walker:
         owner, places, full = at.value, self._places, f"{at.name}.{name}"
         if issubclass(type(owner), ModuleType):
             return self._module_attribute(at, name)
-        if members.is_users_property(members.class_member(owner, name)):
-            member = places.attribute(places.constant(type(owner)), name)
-            return self._on_instance(at.to(member, full), at)
         if not members.can_enter(owner, name):
             return at
         # A class is one place however it is reached: by its name, as `cls`, or as `type(self)`.
@@ -82,6 +81,17 @@ class Walker:
         if members.is_bound(onward.value, owner) and onward.place.location not in self._written:
             return self._on_instance(onward, at)
         return onward
+
+    def _property(
+        self, at: Route, name: str, rest: tuple[Step, ...], action: Action
+    ) -> Lead | None:
+        """The path goes on from what the getter returns. A setter counts only where it runs."""
+        place = self._places.attribute(self._places.constant(type(at.value)), name)
+        member = at.to(place, f"{at.name}.{name}")
+        if not (isinstance(member.value, property) and (rest or action not in WRITES)):
+            return self._on_instance(replace(member, returns=PASSED), at)
+        getter = member.to(self._places.attribute(place, "fget"))
+        return self._on_instance(replace(getter, returns=(rest, action)), at)
 
     def _on_instance(self, member: Route, owner: Route) -> Lead | None:
         if member.is_ignored and owner.name != "self":
@@ -98,7 +108,11 @@ class Walker:
             computed = place.value is UNSET and "__getattr__" in namespace
             return at if computed else at.to(place, full, "global variable")
         self._found.library(at, package(namespace["__name__"]))
-        return None if place.value is UNSET else at.to(place, full, "library setting")
+        # `multiprocessing.Pool` is a method of a hidden object, but a function to all intents.
+        held = place.value.__self__ if type(place.value) is MethodType else None
+        if place.value is UNSET or (held is not None and members.is_opaque(type(held))):
+            return None
+        return at.to(place, full, "library setting")
 
     def _environment(self, at: Route, steps: tuple[Step, ...], action: Action) -> Lead | None:
         kind, name = steps[0] if steps else ("attr", None)
@@ -114,8 +128,8 @@ class Walker:
             self._found.read(at, action)
         elif members.is_code(at.value) and not written:
             return Lead(at)
-        elif action in WRITES or action == "mutate":
-            write = "memo" if action == "fill" and len(rest) == 1 else "change"
+        elif action in WRITES or (action == "mutate" and rest):
+            write = "memo" if action == "fill" and len(rest) == 1 else "mutate"
             container = written or issubclass(type(at.value), _CONTAINERS)
             self._found.read(at, write if container else "look")
         elif action == "call" and not (rest or written) and members.is_callable_object(at.value):

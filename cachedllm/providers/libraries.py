@@ -99,6 +99,8 @@ TEXTUAL = {
     *("pandas.NaTType", "pandas.NAType", "pytz.BaseTzInfo"),
 }
 
+SENTINELS = {"NotGiven", "Omit", "PydanticUndefinedType", "ellipsis", "Unset"}
+
 # Bags of attributes, which count as what they hold.
 NAMESPACES = {"thread._local", "argparse.Namespace", "flask._AppCtxGlobals", "starlette.State"}
 
@@ -144,7 +146,7 @@ _TRANSPORT = re.compile(
     r"|http_(async_)?client|http_socket_options|cache|callback_manager|profile"
 )
 _API_KEY = re.compile(
-    r"([\w-]*[_-])?(api[_-]?(keys?|token)|hf_token"
+    r"[\w-]*api[_-]?(keys?|token)|([\w-]*[_-])?(hf_token"
     r"|aws_(access_key_id|secret_access_key|session_token))",
     re.IGNORECASE,
 )
