@@ -58,7 +58,7 @@ class DiskStore:
     def is_store(self) -> bool:
         """Whether the database there is one that we made. Changes nothing."""
         try:
-            return Database(self._pool.file, "immutable=1").is_ours()
+            return self.exists and Database(self._pool.file, "immutable=1").is_ours()
         except sqlite3.Error:
             return False
 

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import weakref
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from cachedllm.errors import ConfigError
@@ -17,7 +17,8 @@ from cachedllm.stores.redis import RedisStore
 
 StoreOption = str | os.PathLike[str] | Store
 
-_named: dict[str, Store] = {}
+_by_url: dict[str, Store] = {}
+_by_directory: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 _guards: weakref.WeakValueDictionary[tuple[int, Any], Guard] = weakref.WeakValueDictionary()
 
 
@@ -61,9 +62,9 @@ def guarded(store: str | Store | None, secret: str | bytes | None) -> Guard:
     return _guards.get(name) or _guards.setdefault(name, Guard(store, secret))
 
 
+@lru_cache(8)  # any other directory is closed once no function uses it
 def _open(name: str) -> Store:
-    if name not in _named:
-        memory, url = name.startswith("memory://"), "://" in name
-        store = MemoryStore() if memory else RedisStore(name) if url else DiskStore(name)
-        _named.setdefault(name, store)
-    return _named[name]
+    if "://" not in name:
+        return _by_directory.setdefault(name, DiskStore(name))
+    store = MemoryStore() if name.startswith("memory://") else RedisStore(name)
+    return _by_url.setdefault(name, store)

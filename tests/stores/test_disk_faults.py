@@ -332,6 +332,19 @@ print(len(os.listdir("/dev/fd")) < 30, ask.cache_info().hits)
     assert python(PRELUDE + script) == "True 450"
 
 
+def test_directories_that_are_no_longer_used_are_closed(python):
+    script = """
+import gc
+warnings.simplefilter("error", ResourceWarning)
+sys.unraisablehook = print
+for n in range(50):
+    asker(store=directory / str(n))("a")
+gc.collect()
+print(len(os.listdir("/dev/fd")) < 50, status(asker(store=directory / "0"), "a"))
+"""
+    assert python(PRELUDE + script) == "True hit"
+
+
 @pytest.mark.parametrize("name", ["plain", "$HOME ?#%41 é"])
 def test_the_directory_is_private_and_made_at_the_first_write(tmp_path, name):
     directory = tmp_path / "parent" / name
