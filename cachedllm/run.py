@@ -30,7 +30,7 @@ class Run:
         self.call, function, state = call, call.function, call.state
         self.started = clock.now()
         self.encoder = Encoder(call.finder)
-        watched = not call.bypass and call.is_derived
+        self._watched = watched = not call.bypass and call.is_derived
         records = watched or bool(state.running and state.running.records)
         self.running = Running(state.running, call.scope, function.keyer.root, records)
         if watched:
@@ -60,12 +60,15 @@ class Run:
         plans = [plan for plan, _ in self.call.request.plans]
         self.running.memoizers = [memoizer for plan in plans for memoizer in plan.memoizers]
         files.watch()
+        self.call.request.begin()
         if self.call.label is None:
             advise(self.call)
 
     def end(self) -> None:
         self.running.open = False
         self.passage.close()
+        if self._watched:
+            self.call.request.end()
 
     def fail(self) -> None:
         self.end()
