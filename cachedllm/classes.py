@@ -30,6 +30,11 @@ from cachedllm.providers.libraries import RESULT_MODULES, is_sdk
 
 # Words in an annotation that differ between Python versions, for one and the same type.
 _SPELLINGS = {"class", "enum", "Optional", "Union", "None", "NoneType"}
+_PLAIN_ARGUMENTS = {cls.__name__: cls for cls in (str, int, float, bool, object, type(None))}
+
+
+class ModelParts(tuple[Any, ...]):
+    """Of a pydantic model: its fields, the names of those that were given, extras and privates."""
 
 
 def attributes(instance: Any) -> dict[str, Any]:
@@ -86,9 +91,10 @@ def _model(cls: Any) -> Kind:
         )
     )
 
-    def dump(model: Any) -> list[Any]:
+    def dump(model: Any) -> ModelParts:
         given = sorted(model.__pydantic_fields_set__)
-        return [model.__dict__, given, model.__pydantic_extra__, model.__pydantic_private__]
+        extra, private = model.__pydantic_extra__, model.__pydantic_private__
+        return ModelParts((model.__dict__, given, extra, private))
 
     def load(parts: list[Any]) -> Any:
         model = object.__new__(cls)
@@ -159,7 +165,7 @@ def reference(cls: Any) -> str:
 def _is_argument(cls: Any) -> bool:
     if isinstance(cls, TypeVar):  # as in what OpenAI's `.parse` returns
         return find(cls.__module__, cls.__name__) is cls
-    return cls in (str, int, float, bool) or (
+    return cls in _PLAIN_ARGUMENTS.values() or (
         kind_of(cls) is not None and generic_origin(cls) is cls
     )
 
@@ -228,7 +234,7 @@ class Finder:
             for imported in self._imports:
                 if package(imported) == package(module):
                     importlib.import_module(imported)
-        found = find(module, qualname)
+        found = _PLAIN_ARGUMENTS.get(qualname) if module == "builtins" else find(module, qualname)
         return found if isinstance(found, type | TypeVar) else self._made[name]
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cachedllm import kinds
-from cachedllm.classes import Finder, kind_of
+from cachedllm.classes import Finder, ModelParts, kind_of
 from cachedllm.origins import is_model, is_users_class, type_caches
 from cachedllm.packing import is_unicode, pack, unpack
 from cachedllm.providers.libraries import HEADER_HOLDERS, is_credential
@@ -19,7 +19,6 @@ SIZE_LIMIT = 100_000_000
 
 _ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
 _TEXT = frozenset((str,))
-_NOTABLE = HEADER_HOLDERS | {"$"}  # an export marks objects with "$"
 
 # What has been worked out for the types of libraries, which do not change.
 _dumpers: dict[type, tuple[str, Callable[[Any], Any]]] = {}
@@ -68,28 +67,38 @@ class Encoder:
         if cls is list:
             if _ATOMS.issuperset(map(type, value)):
                 return value
-            return [
-                item if type(item) in _ATOMS else self._flatten(item, (*path, index))
-                for index, item in enumerate(value)
-            ]
-        if cls is dict and _TEXT.issuperset(map(type, value)) and is_unicode("".join(value)):
-            if not _NOTABLE.isdisjoint(value):
-                value = {n: _scrub(v) if n in HEADER_HOLDERS else v for n, v in value.items()}
-            if "$" not in value:
-                tree = value.copy()
-                for name, item in value.items():
-                    if type(item) not in _ATOMS:
-                        tree[name] = self._flatten(item, (*path, name))
-                return tree
+            return self._flatten_items(value, enumerate(value), path)
+        if cls is dict and _is_plain(value):
+            return self._flatten_fields(value, path)
         if cls is Unbuilt:
             name, parts = value.name, value.parts
         else:
             name, dump = _dumpers.get(cls) or self._dumpers.get(cls) or self._dumper(cls)
             parts = dump(value)
-        if type(parts) not in _ATOMS:
+        if type(parts) is ModelParts:  # known in advance, which halves the cost of a chunk
+            fields, given, extra, private = parts
+            parts = [
+                self._flatten_fields(fields, (*path, 1, 0)),
+                given,
+                extra and self._flatten(extra, (*path, 1, 2)),
+                private and self._flatten(private, (*path, 1, 3)),
+            ]
+        elif type(parts) not in _ATOMS:
             parts = self._flatten(parts, (*path, 1))
         self._paths.append(path)
         return [name, parts]
+
+    def _flatten_fields(self, fields: dict[str, Any], path: tuple[Any, ...]) -> Any:
+        if not HEADER_HOLDERS.isdisjoint(fields):
+            fields = {n: _scrub(v) if n in HEADER_HOLDERS else v for n, v in fields.items()}
+        return self._flatten_items(fields, fields.items(), path)
+
+    def _flatten_items(self, holder: Any, items: Any, path: tuple[Any, ...]) -> Any:
+        tree = holder.copy()
+        for step, item in items:
+            if type(item) not in _ATOMS:
+                tree[step] = self._flatten(item, (*path, step))
+        return tree
 
     def _dumper(self, cls: type) -> tuple[str, Callable[[Any], Any]]:
         if name := kinds.kind_name(cls):
@@ -104,6 +113,12 @@ class Encoder:
             )
         (self._dumpers if is_users_class(cls) else _dumpers)[cls] = dumper
         return dumper
+
+
+def _is_plain(mapping: dict[Any, Any]) -> bool:
+    """Whether it can stand as it is in MessagePack, and in an export, where "$" marks an object."""
+    texts = _TEXT.issuperset(map(type, mapping))
+    return texts and "$" not in mapping and is_unicode("".join(mapping))
 
 
 def _scrub(value: Any) -> Any:

@@ -60,6 +60,7 @@ CASES = {
         f"client.chat.completions.parse({CHAT}, response_format=Invoice)",
         "result.choices[0].message.parsed",
     ),
+    "OpenAI parse, no schema": (OPENAI, f"client.chat.completions.parse({CHAT})", None),
     "Responses parse": (
         OPENAI,
         "client.responses.parse(model='gpt-5', input='Hello', text_format=Invoice)",

@@ -211,7 +211,11 @@ class Describer:
             holds = inner is not value or getattr(inner, "__closure__", None)
             return ["function", name and short_name(inner), holds and self._meet(name, value)]
         declared = [function_declaration(inner), inner.__defaults__, inner.__kwdefaults__]
-        body = fingerprint(inner.__code__) if self.in_argument else None
+        body = (
+            fingerprint(inner.__code__, inner.__globals__.get("__file__"))
+            if self.in_argument
+            else None
+        )
         in_argument, self.in_argument = self.in_argument, False
         try:
             return ["function", self._meet(name, value), body, self._describe(declared, depth)]
