@@ -61,8 +61,13 @@ async def answer_later(call: Call, driver: Blocking) -> Any:
         await pending
     if call.state.running:
         _report_to_outer(call)
-    answer = MISS if call.bypass or call.bust else _serve(call, await _fetch(call, driver), driver)
-    return await _miss(call, driver) if answer is MISS else answer
+    try:
+        skips_read = call.bypass or call.bust
+        answer = MISS if skips_read else _serve(call, await _fetch(call, driver), driver)
+        return await _miss(call, driver) if answer is MISS else answer
+    except BaseException:  # it may be cancelled before its function starts
+        call.give_back_number()
+        raise
 
 
 async def _fetch(call: Call, driver: Blocking) -> bytes | None:
