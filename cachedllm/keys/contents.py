@@ -15,10 +15,11 @@ from typing import Any
 
 from cachedllm import kinds
 from cachedllm.classes import attributes
+from cachedllm.keys import media
 from cachedllm.keys.declarations import annotation_parts, field_defaults
 from cachedllm.keys.files import content_digest
-from cachedllm.keys.fingerprint import fingerprint
 from cachedllm.keys.identity import ByIdentity
+from cachedllm.keys.media import OpaqueError as OpaqueError
 from cachedllm.origins import find, is_model, is_users_class, package, per_type, short_name
 from cachedllm.providers import libraries
 from cachedllm.providers.libraries import is_api_key, is_credential, is_transport
@@ -39,10 +40,6 @@ _tokens = ByIdentity()
 
 class Attributes(dict[str, Any]):
     """Content whose parts an error calls `.name`."""
-
-
-class OpaqueError(Exception):
-    """This value's content cannot be known."""
 
 
 def identity(value: object) -> bytes:
@@ -129,7 +126,9 @@ def _by_structure(cls: type, by_attributes: bool, in_argument: bool) -> Content:
         if base in _BUILTINS:
             return partial(_with_attributes, _COPY.get(base, base))
         if (name := kinds.kind_name(base)) and not issubclass(base, dict | deque):
-            return partial(_with_attributes, _array if "numpy" in name else kinds.KINDS[name].dump)
+            return partial(
+                _with_attributes, media.array if "numpy" in name else kinds.KINDS[name].dump
+            )
     if issubclass(cls, BaseException):
         return partial(_with_attributes, attrgetter("args"))
     if issubclass(cls, MappingView):
@@ -243,62 +242,6 @@ def _file_or_log(file: Any) -> Any:
     return _file(file)
 
 
-def _array(array: Any) -> Any:
-    if array.dtype.hasobject:
-        return [list(array.shape), array.tolist()]
-    return [str(array.dtype), list(array.shape), array.tobytes()]
-
-
-def _column(column: Any) -> list[Any]:
-    dtype = column.dtype
-    plain = package(type(dtype).__module__) == "numpy" and not dtype.hasobject
-    return [str(dtype), column.to_numpy() if plain else column.tolist()]
-
-
-def _image(image: Any) -> list[Any]:
-    if getattr(image, "n_frames", 1) > 1:
-        raise OpaqueError
-    pixels = image.tobytes()
-    extras = [image.info.get(name) for name in ("transparency", "exif")]
-    return [image.mode, image.size, pixels, image.getpalette(), *extras]
-
-
-def _tensor(tensor: Any) -> list[Any]:
-    flat = tensor.detach().cpu().contiguous().flatten().view(sys.modules["torch"].uint8)
-    return [str(tensor.dtype), list(tensor.shape), flat.numpy()]
-
-
-def _template(template: Any) -> list[Any]:
-    """Jinja keeps no source, but what it compiled from it holds every word."""
-    renders = template.root_render_func, *template.blocks.values()
-    return [[fingerprint(render.__code__) for render in renders], template.environment]
-
-
-def _templates(environment: Any) -> list[Any]:
-    """Jinja reads a template once and keeps it, so a call need not open the file."""
-    defaults = sys.modules["jinja2.defaults"]
-    loader = environment.loader
-    folders = getattr(loader, "searchpath", None)
-    files = [_template_files(folder) for folder in folders or ()]
-    added = [
-        {name: value for name, value in ours.items() if theirs.get(name) is not value}
-        for ours, theirs in (
-            (environment.globals, defaults.DEFAULT_NAMESPACE),
-            (environment.filters, defaults.DEFAULT_FILTERS),
-        )
-    ]
-    settings = environment.trim_blocks, environment.lstrip_blocks, environment.autoescape
-    return [files if folders else getattr(loader, "mapping", loader), added, *settings]
-
-
-def _template_files(folder: str) -> list[Any]:
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        found += [os.path.join(parent, n) for n in names if not n.endswith((".py", ".log"))]
-    return [[os.path.relpath(file, folder), content_digest(file)] for file in sorted(found)]
-
-
 def _secret(secret: Any) -> Any:
     return secret.get_secret_value()
 
@@ -326,21 +269,27 @@ _KNOWN: dict[str, Content] = {
     "builtins.dict_values": list,
     "builtins.dict_items": list,
     "pydantic._SecretBase": _secret,
-    "pandas.Index": lambda index: [list(index.names), _column(index)],
-    "pandas.Series": lambda series: [series.name, series.index, _column(series)],
-    "pandas.DataFrame": lambda frame: [
-        frame.columns,
-        frame.index,
-        [_column(column) for _, column in frame.items()],
-    ],
-    "pandas.ExtensionArray": _column,
-    "PIL.Image": _image,
-    "torch.Tensor": _tensor,
     "torch.Module": opaque,
     "torch.device": str,
-    "jinja2.Template": _template,
-    "jinja2.Environment": _templates,
+    "collections.defaultdict": lambda table: [table.default_factory, dict(table)],
+    "werkzeug.MultiDict": lambda table: list(table.lists()),
+    "starlette.ImmutableMultiDict": lambda table: table.multi_items(),
+    **media.CONTENTS,
 }
+
+
+@per_type
+def facets_of(cls: type) -> tuple[str, ...]:
+    """The attributes that are all that counts in a library's object, if it is of that kind."""
+    content = content_of(cls, False)
+    is_faceted = isinstance(content, partial) and content.func is _facets
+    return content.args[0] if is_faceted and not is_users_class(cls) else ()  # type: ignore[attr-defined]
+
+
+def own_parts(value: Any) -> Attributes:
+    """Those of an object that counts as its attributes. Any other has none."""
+    content = content_of(type(value), False)
+    return content(value) if content in (_attributes, _users_model) else Attributes()
 
 
 def speaks_for_all(content: Content) -> bool:

@@ -110,7 +110,11 @@ def _opener(frame: FrameType | None) -> FrameType | None:
         if top in _CODE_READERS and "resources" not in frame.f_globals["__name__"]:
             return None
         if top not in sys.stdlib_module_names or is_users(frame.f_globals):
-            return None if top == "cachedllm" else frame
+            # A pool's work, such as `to_thread(path.read_text)`, is called from our own hook.
+            ours = top == "cachedllm" and ".context." not in frame.f_globals["__name__"]
+            return None if ours else frame
+        if frame.f_back is None:
+            return frame
         frame = frame.f_back
     return None
 

@@ -17,7 +17,7 @@ from cachedllm.packing import digest, pack
 from cachedllm.providers import libraries
 
 _WRITES = WRITES | {"memo", "mutate"}  # the last two change what the place holds
-_THREADS = re.compile(r"Thread|ThreadPool(Executor)?|submit|run_in_executor")
+_THREADS = re.compile(r"Thread|Timer|Process|Parallel|(Thread|Process)?Pool(Executor)?|submit|run_in_executor")
 
 
 class Findings:

@@ -48,6 +48,8 @@ def read_call(
     logs = (callee.how if type(callee) is Made else method) in _LOGGERS
     if builtin in _LOOKERS or logs or following == "RAISE_VARARGS":
         return None, [(callee, "call"), *[(each, "look") for each in arguments]]
+    if method == "get_lock":  # of a counter in shared memory
+        return None, given
     if method == "count":
         return None, [(callee, "look"), *given]
     return None, [(callee, "relay" if following == "RETURN_VALUE" else "call"), *given]

@@ -67,7 +67,7 @@ def is_callable_object(value: Any) -> bool:
 def has_items(value: Any) -> bool:
     """Whether `get` on it is a look-up, quick and without side effects."""
     cls = type(value)
-    if is_users_class(cls):
+    if is_users_class(cls) or hasattr(cls, "sections"):  # a ConfigParser's takes two names
         return False
     web = package(cls.__module__) in ("werkzeug", "flask", "streamlit") and hasattr(cls, "get")
     in_memory = issubclass(cls, Mapping) and contents.content_of(cls, False) is not contents.opaque
@@ -115,7 +115,7 @@ def can_enter(owner: Any, name: str) -> bool:
         builtin = inspect.ismethoddescriptor(member) and hasattr(member, "__objclass__")
         return not (is_users_function(hook) or computed or builtin)
     if is_code(owner):
-        return name in held
+        return name in held or not hasattr(owner, name)
     names = {short_name(base) for base in cls.__mro__}
     if is_client(cls):  # whole, bar what the user has hung on it
         return name in held and isinstance(held[name], _SETTINGS)

@@ -6,7 +6,9 @@ from types import CodeType
 from typing import Any
 
 from cachedllm.classes import attributes
+from cachedllm.keys.contents import own_parts
 from cachedllm.keys.describer import Describer
+from cachedllm.keys.endpoint import Endpoint
 from cachedllm.keys.names import Paths, without
 from cachedllm.keys.own_state import Written
 from cachedllm.scope import UNSET
@@ -23,7 +25,10 @@ class Read:
     written: Written | None
     ignored: Paths  # paths into it
     own: Paths  # the same, to the code's own state in something that it only looks at
-    last: tuple[Any, bytes] = (object(), b"")  # if immutable, its latest value and that one's mark
+    last: tuple[Any, bytes] = (
+        object(),
+        b"",
+    )  # its latest immutable value or endpoint, and the mark
 
 
 @dataclass(eq=False)
@@ -66,15 +71,27 @@ class Plan:
     def mark(self, values: list[Any], describer: Describer, marks: dict[str, bytes]) -> None:
         """Add each read's mark. Reads of one name, in different modules say, are joined."""
         for read in self.reads:
-            value = values[read.index]
+            name, value = read.name, values[read.index]
             last, mark = read.last
             if read.written and (value := read.written.keyed(values[read.parent], value)) is UNSET:
                 mark = LEFT_OUT
-            elif value is not last:
-                mark = describer.mark(read.name, _comparable(value, read, describer))
-                if type(value) in _IMMUTABLE:
-                    read.last = value, mark
-            marks[read.name] = marks.get(read.name, b"") + mark
+            elif value is not last and not (type(last) is Endpoint and last.is_that_of(value)):
+                if name == "self" and (parts := _spread(value, read)):
+                    value = type(value)
+                    for each, part in parts.items():
+                        marks[each] = marks.get(each, b"") + describer.mark(each, part)
+                last = value if type(value) in _IMMUTABLE else Endpoint.of(value)
+                mark = describer.mark(name, _comparable(value, read, describer))
+                if last is not None or value is None:
+                    read.last = last, mark
+            marks[name] = marks[name] + mark if name in marks else mark
+
+
+def _spread(instance: Any, read: Read) -> dict[str, Any]:
+    """An instance that counts whole, by its attributes. A warning must not say to ignore it all."""
+    left_out = read.own + read.ignored
+    parts = without(dict(own_parts(instance)), left_out)
+    return {f"self.{name}": part for name, part in parts.items()}
 
 
 def _comparable(value: Any, read: Read, describer: Describer) -> Any:
@@ -83,7 +100,9 @@ def _comparable(value: Any, read: Read, describer: Describer) -> Any:
         root = str(describer.root)
         inside = len(root) > 1 and value.startswith(root) and value[len(root) :][:1] in "/\\"
         return ("project", value[len(root) :]) if inside else value
-    if read.own and value is not None and value is not UNSET:
-        parts = dict(value) if isinstance(value, Mapping) else attributes(value)
-        return [type(value), without(parts, read.own + read.ignored)]
-    return without(value, read.ignored) if read.ignored else value
+    if read.own and isinstance(value, Mapping):
+        value = dict(value)
+    elif read.own and not (value is None or value is UNSET or isinstance(value, type)):
+        # An attribute may be absent until it is first written, which `without` would notice.
+        return [type(value), without(attributes(value), read.own + read.ignored)]
+    return without(value, read.own + read.ignored) if read.own or read.ignored else value

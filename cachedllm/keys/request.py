@@ -12,7 +12,7 @@ from cachedllm.keys.fields import ANYTHING, Binder, signature_of
 from cachedllm.keys.inputs import mark_fields
 from cachedllm.keys.names import Paths
 from cachedllm.keys.own_state import Lazy, is_empty
-from cachedllm.keys.plan import Plan, Read
+from cachedllm.keys.plan import LEFT_OUT, Plan, Read
 from cachedllm.keys.survey import survey
 from cachedllm.origins import project_root
 from cachedllm.packing import digest, utf8
@@ -61,8 +61,9 @@ class Request:
     def reads(self) -> dict[str, Any]:
         """For `KeyInputs`: each value that would give the same mark again, and else the mark."""
         reads = {}
-        for name, value in self.read_values().items():
-            describer, mark = Describer(self.describer.root), self.read_marks[name]
+        values = self.read_values()
+        for name, mark in self.read_marks.items():
+            describer, value = Describer(self.describer.root), values.get(name)
             describer.in_argument = False
             same = type(value) in _DATA and describer.mark(name, value) == mark
             reads[name] = value if same and not describer.met else Mark(mark)
@@ -174,9 +175,11 @@ class Keyer:
         """The name of an input that is not what it was."""
         before.end()
         after = self.take(before.instance, fields, before)
+        marks = before.read_marks
         changed = [n for n, mark in before.field_marks.items() if after.field_marks.get(n) != mark]
-        changed += [
-            n for n, mark in before.read_marks.items() if after.read_marks.get(n, mark) != mark
-        ]
+        changed += [n for n, mark in marks.items() if after.read_marks.get(n, mark) != mark]
+        gained = [n for n, mark in after.read_marks.items() if mark != LEFT_OUT and n not in marks]
+        changed += [name for name in gained if name.startswith("self.") and "self" in marks]
+        changed.sort(key=lambda name: name == "self")
         self.changes_itself.update(changed)
         return changed[0] if changed else None

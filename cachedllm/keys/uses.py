@@ -16,7 +16,7 @@ from cachedllm.keys.idioms import MUTATORS, read_call
 from cachedllm.keys.instructions import Op, listing, nested
 from cachedllm.keys.paths import ANY, Action, Path
 
-_BUILDERS = ("BUILD_", "FORMAT_", "CONVERT_VALUE", "UNARY_", "LIST_TO_TUPLE")
+_BUILDERS = ("BINARY_OP", "BUILD_", "FORMAT_", "CONVERT_VALUE", "UNARY_", "LIST_TO_TUPLE")
 _ADDERS = {"LIST_APPEND", "LIST_EXTEND", "DICT_MERGE", "DICT_UPDATE"}
 _ENDS = ("RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _ABSENCE = {Path("global", name) for name in ("KeyError", "AttributeError", "NameError")}
@@ -125,13 +125,6 @@ class _Scan:
                 self.call(callee, arguments)
             case "COPY" | "SWAP":
                 self.shuffle(op)
-            case "BINARY_OP":
-                left, right = self.pop(2)
-                self.use(right)
-                # The left of `+=` is not passed on, but the new value does come from it.
-                self.use_bare(left, "look" if op.arg.endswith("=") else "pass")
-                self.passed.update(path.slot for path in paths_in(left))
-                stack.append(None)
             case "COMPARE_OP" | "IS_OP" | "CONTAINS_OP":
                 self.compare(op, *self.pop(2))
             case "CHECK_EXC_MATCH":  # `try: return memo[key]`, and fill it where that fails
@@ -139,7 +132,9 @@ class _Scan:
                     self.state.guards |= dict.fromkeys(self.fetched, Guard(op.offset))
                 self.flush()
             case "RETURN_VALUE":
-                self.use_bare(self.pop(1)[0], "return" if self.outermost else "pass")
+                (value,) = self.pop(1)
+                bare = self.outermost and type(value) is Path
+                self.use(value, action="return" if bare else "pass")
                 self.flush()
             case "BEFORE_WITH" | "BEFORE_ASYNC_WITH" | "LOAD_SPECIAL":
                 self.enter(op, self.pop_path())
@@ -197,10 +192,6 @@ class _Scan:
                 self.found.paths.append((path._replace(sure=True), action))
             if action in ("pass", "call", "relay"):
                 self.passed.add(path.slot)
-
-    def use_bare(self, item: Any, action: Action) -> None:
-        """What only holds paths passes them on."""
-        self.use(item, action=action if type(item) is Path else "pass")
 
     def flush(self) -> None:
         self.use(*self.pop(len(self.state.stack)))
@@ -263,8 +254,11 @@ class _Scan:
         keyed, guard = slot[-1] is ANY, self.state.guards.pop(slot, None)
         if value == path or (how == "either" and path in value.paths):  # `x = x or make()`
             guard, value = self.tested.get(slot), Made(paths_in(value) - {path}, how)
-        self.use(value)
+        # In `calls = [*calls, x]` the old value is not passed on, but the new one comes from it.
         old = slot[: len(slot) - keyed]
+        for part in paths_in(value):
+            self.use(part, action="look" if part.slot[: len(old)] == old else "pass")
+            self.passed.add(part.slot)
         action: Action = "assign"
         if type(value) is not Constant and any(passed[: len(old)] == old for passed in self.passed):
             action = "change"

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar
 from dataclasses import replace
@@ -62,7 +62,12 @@ class Walker:
             place = self._places.step(at.place, "()", contents.context_value)
             return at.to(place, label="context variable")
         indexed = kind == "item" and type(at.value) in (list, tuple)
-        if key in (ANY, None) or not (indexed or members.has_items(at.value)):
+        made_up = (
+            members.is_users_function(getattr(at.value, "default_factory", None))
+            if type(at.value) is defaultdict
+            else False
+        )
+        if key in (ANY, None) or made_up or not (indexed or members.has_items(at.value)):
             return at
         name = f'{at.name}["{key}"]' if isinstance(key, str) else f"{at.name}[{key}]"
         return at.to(self._places.item(at.place, key), name)
@@ -79,6 +84,8 @@ class Walker:
         parent = places.constant(places.pin(at.place).value) if is_class else at.place
         onward = at.to(places.attribute(parent, name), full)
         if members.is_bound(onward.value, owner) and onward.place.location not in self._written:
+            own = places.step(parent, f"{name}()", lambda it: getattr(it, name).__self__ is it)
+            places.pin(own)
             return self._on_instance(onward, at)
         return onward
 

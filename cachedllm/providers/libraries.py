@@ -117,7 +117,7 @@ _PLUMBING = re.compile(
     r"|(openai|anthropic)\.LazyProxy|(httpx|openai|anthropic)\.(Timeout|Limits)|botocore\.Config"
     r"|langchain_core\.BaseCallback(Handler|Manager)|streamlit\.DeltaGenerator"
     r"|django\.(Options|ModelState)|sqlalchemy\.(InstanceState|ClassManager|MetaData|registry)"
-    r"|cachedllm\.(cache_context|Block|Stats|\w+Store)"
+    r"|csv\.(writer|DictWriter)|cachedllm\.(cache_context|Block|Stats|\w+Store)"
 )
 
 # Sources of jitter. As an argument one is refused, since its seed may be meant to count.

@@ -1,0 +1,65 @@
+"""A variable that the code fills on first use gives one key, before, during and after."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+
+from cachedllm import cached_llm_call
+
+
+def asker(then):
+    system = None
+
+    @cached_llm_call(ignore=("then",))
+    def ask(prompt):
+        nonlocal system
+        if system is None:
+            system = "Be brief.".upper()
+        then()
+        return f"{system} {prompt}"
+
+    return ask
+
+
+def test_a_call_that_fills_it_may_fail():
+    ask = asker(lambda: 1 / 0)
+    cold = ask.cache_key("q")
+    with pytest.raises(ZeroDivisionError):
+        ask("q")
+    assert ask.cache_key("q") == cold
+
+
+def test_a_call_that_fills_it_may_still_be_running():
+    filled, go_on = Event(), Event()
+    ask = asker(lambda: (filled.set(), go_on.wait(60)))
+    cold = ask.cache_key("q")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ask, "another")
+        filled.wait(60)
+        meanwhile = ask.cache_key("q")
+        go_on.set()
+    assert meanwhile == ask.cache_key("q") == cold
+
+
+def test_a_connection_may_be_made_ahead_but_not_replaced():
+    db = None
+
+    def connection():
+        nonlocal db
+        if db is None:
+            db = sqlite3.connect(":memory:")
+        return db
+
+    @cached_llm_call
+    def ask(prompt):
+        return connection().execute("select 1").fetchall()
+
+    cold = ask.cache_key("q")
+    connection()
+    assert ask.cache_key("q") == cold
+    db.close()
+    db = sqlite3.connect(":memory:")
+    assert ask.cache_key("q") != cold
+    db.close()
