@@ -28,9 +28,10 @@ def described_refund():
 class WatchedStore(DiskStore):
     touches = 0
 
-    def _use(self, *args):
-        self.touches += 1
-        return super()._use(*args)
+    def __getattribute__(self, name):
+        if name in ("get", "set", "add", "delete", "scan"):
+            self.touches += 1
+        return super().__getattribute__(name)
 
 
 class Agent:

@@ -17,6 +17,8 @@ _BUSY_TIMEOUT = 0.01
 _PAGE_SIZE = 2048  # an entry takes whole pages: see `_padding`
 _APPLICATION_ID = int.from_bytes(b"CLLM")
 _BATCH = 500  # rows
+_LIVE = "(expire_time IS NULL OR expire_time > ?)"
+_GET = f"SELECT value FROM Cache WHERE key = ? AND raw = 1 AND {_LIVE}"
 
 
 class BusyError(sqlite3.OperationalError):
@@ -71,7 +73,7 @@ class Database(diskcache.Cache):  # type: ignore[misc]
     def prepare(self, create: bool) -> bool:
         """Set the connection up. False if there are no tables yet, and none are to be created."""
         # No mmap: a file that is truncated under a mapping kills the process.
-        for pragma in ("synchronous=1", "secure_delete=1", "cache_size=-16000", "mmap_size=0"):
+        for pragma in ("secure_delete=1", "cache_size=-16000", "mmap_size=0"):
             self.sql(f"PRAGMA {pragma}")
         tables = {name for (name,) in self.sql("SELECT name FROM sqlite_master")}
         if "Cache" not in tables or "Settings" not in tables:
@@ -80,6 +82,7 @@ class Database(diskcache.Cache):  # type: ignore[misc]
             if not create:
                 return False
             for pragma in (
+                "synchronous=0",  # nothing to lose yet, and other processes may be waiting
                 f"page_size={_PAGE_SIZE}",
                 "auto_vacuum=1",
                 f"application_id={_APPLICATION_ID}",
@@ -90,6 +93,7 @@ class Database(diskcache.Cache):  # type: ignore[misc]
                 # Not our directory: it would expand a `$` in the name, and create the result.
                 super().__init__(os.sep, disk=BytesOnly)
         [(self._page_size,)] = self.sql("PRAGMA page_size")
+        self.sql("PRAGMA synchronous=1")
         self.is_ready = True
         return True
 
@@ -118,6 +122,12 @@ class Database(diskcache.Cache):  # type: ignore[misc]
 
     __del__ = disconnect
 
+    def get(self, key: str) -> bytes | None:
+        """diskcache's query, less the four columns that we never use: a tenth of a small hit."""
+        for (value,) in self.sql(_GET, (key, time.time())).fetchall():
+            return value if type(value) is bytes else b""
+        return None
+
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
         super().set(key, value, ttl, tag=self._padding(key, value))
 
@@ -138,10 +148,7 @@ class Database(diskcache.Cache):  # type: ignore[misc]
 
     def keys_after(self, last: str, prefix: str) -> list[str]:
         """The next page of keys in order. diskcache can only iterate them all."""
-        query = (
-            "SELECT key FROM Cache WHERE key >= ? AND key < ? "
-            "AND (expire_time IS NULL OR expire_time > ?) ORDER BY key LIMIT ?"
-        )
+        query = f"SELECT key FROM Cache WHERE key >= ? AND key < ? AND {_LIVE} ORDER BY key LIMIT ?"
         start = f"{last}\x00" if last else prefix
         found = self.sql(query, (start, f"{prefix}\x7f", time.time(), _BATCH))
         return [key for (key,) in found]

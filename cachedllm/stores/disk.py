@@ -15,7 +15,7 @@ from cachedllm.clock import ticks
 from cachedllm.errors import ConfigError
 from cachedllm.stores.database import BusyError, Database
 from cachedllm.stores.limits import FULL, check_fits, check_grace, check_size, warn_full
-from cachedllm.stores.pool import PATIENCE, Pool
+from cachedllm.stores.pool import Pool
 from cachedllm.stores.protocol import LEASES, WEEK, Row
 
 _SWEEP_EVERY = 1.0  # seconds between looks for what is past its grace
@@ -63,7 +63,7 @@ class DiskStore:
             return False
 
     def get(self, key: str) -> bytes | None:
-        value: bytes | None = self._use(False, Database.get, key)
+        value: bytes | None = self._pool.run(Database.get, (key,))
         return value
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
@@ -80,15 +80,15 @@ class DiskStore:
                 for row in rows:
                     database.set(*row)
 
-        self._use(True, write)
+        self._pool.write(write)
         self._tidy(float("inf"))
 
     def delete(self, key: str) -> bool:
-        return self.exists and bool(self._use(True, Database.delete, key))
+        return self.exists and bool(self._pool.write(Database.delete, key))
 
     def scan(self, prefix: str) -> Iterator[str]:
         last = ""
-        while page := self._use(False, Database.keys_after, last, prefix):
+        while page := self._pool.run(Database.keys_after, (last, prefix)):
             yield from page
             last = page[-1]
 
@@ -96,26 +96,23 @@ class DiskStore:
         """Leave nothing in the files of what was deleted, or is past its grace."""
         Path(self._pool.damaged).unlink(missing_ok=True)
         if self.exists:
-            while self._use(True, Database.evict, _STEP, time.time()):
+            while self._pool.write(Database.evict, _STEP, time.time()):
                 pass
-            self._pool.run(True, Database.empty_log, (), patience=3.0)
-
-    def _use(self, write: bool, operation: Callable[..., Any], *args: Any) -> Any:
-        return self._pool.run(write, operation, args, PATIENCE)
+            self._pool.write(Database.empty_log, patience=3.0)
 
     def _write(
         self, operation: Callable[..., Any], key: str, value: bytes, ttl: float | None
     ) -> Any:
         if key.startswith(LEASES):
-            return self._use(True, operation, key, value, ttl)
+            return self._pool.write(operation, key, value, ttl)
         check_fits(value, self.size_limit)
-        outcome = self._use(True, operation, key, value, ttl)
+        outcome = self._pool.write(operation, key, value, ttl)
         self._tidy(ticks() + _TIDY_FOR)
         return outcome
 
     def _tidy(self, deadline: float) -> None:
         with suppress(BusyError):  # the write itself is done, and the next one tidies too
-            self._pool.run(True, self._remove_surplus, (deadline,), patience=_TIDY_FOR / 2)
+            self._pool.write(self._remove_surplus, deadline, patience=_TIDY_FOR / 2)
 
     def _remove_surplus(self, database: Database, deadline: float) -> None:
         now, swept = time.time(), False

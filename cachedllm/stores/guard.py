@@ -44,19 +44,19 @@ class Guard:
         self._grace = grace if grace > 0 else 0
 
     def get(self, key: str) -> bytes | None:
-        value = self._use(False, self._inner.get, key)
+        value = self._use(False, self._inner.get, (key,))
         if value is None or type(value) is bytes:
             return value
         raise StoreError(f"the {type(self.store).__name__} gave a {type(value).__name__} for bytes")
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
-        self._use(True, self._inner.set, key, value, ttl)
+        self._use(True, self._inner.set, (key, value, ttl))
 
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
-        return bool(self._use(True, self._inner.add, key, value, ttl))
+        return bool(self._use(True, self._inner.add, (key, value, ttl)))
 
     def delete(self, key: str) -> bool:
-        return bool(self._use(True, self._inner.delete, key))
+        return bool(self._use(True, self._inner.delete, (key,)))
 
     def life(self, ttl: float | None) -> float | None:
         """How long the store should keep an entry that has this long to live."""
@@ -105,7 +105,7 @@ class Guard:
                 self.store.scrub()
         return count
 
-    def _use(self, write: bool, operation: Callable[..., Any], *args: Any) -> Any:
+    def _use(self, write: bool, operation: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         if self._resting and (rest := self._resting.get(write)) and rest.holds():
             raise StoreError(rest.cause)
         began = ticks()

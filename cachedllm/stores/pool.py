@@ -48,16 +48,12 @@ class Pool:
         with _connecting:
             _pools.add(self)
 
-    def run(self, write: bool, operation: Callable[..., Any], args: Any, patience: float) -> Any:
-        """`operation(database, *args)`, or None if there is no database and no need for one."""
-        now = ticks()
-        deadline = now + patience
-        if write or now > self._recheck_at:
-            self._recheck()
-        if not write:
-            return self._retry(False, operation, args, deadline)
+    def write(self, operation: Callable[..., Any], *args: Any, patience: float = PATIENCE) -> Any:
+        """`operation(database, *args)`, one thread at a time. Creates the database if need be."""
+        deadline = ticks() + patience
+        self._recheck()
         with _holding(self._writing, deadline):
-            return self._retry(True, operation, args, deadline)
+            return self.run(operation, args, deadline, create=True)
 
     def log_size(self) -> int:
         try:
@@ -65,14 +61,21 @@ class Pool:
         except FileNotFoundError:
             return 0
 
-    def _retry(self, write: bool, operation: Callable[..., Any], args: Any, deadline: float) -> Any:
+    def run(
+        self, operation: Callable[..., Any], args: Any, deadline: float = 0, create: bool = False
+    ) -> Any:
+        """`operation(database, *args)`, or None if there is no database."""
+        now = ticks()
+        if now > self._recheck_at:
+            self._recheck()
+        deadline = deadline or now + PATIENCE
         while True:
-            lent = self._take() or self._connect(write, deadline)
+            lent = self._take() or self._connect(create, deadline)
             if lent is None:
                 return None
             database, seen = lent
             try:
-                usable = database.is_ready or database.prepare(create=write)
+                usable = database.is_ready or database.prepare(create)
                 outcome = operation(database, *args) if usable else None
             except BaseException as error:
                 if _code(error) & 0xFF != sqlite3.SQLITE_BUSY:
