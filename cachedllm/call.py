@@ -53,7 +53,11 @@ class Call:
             self.bypass = UNCACHEABLE
         elif mode == OFF:
             self.bypass = OFF
-        elif state.is_lost(scope) or settings.incomplete:
+        elif (
+            state.is_lost(scope)
+            or settings.incomplete
+            or (function.left_a_scope and scope is UNSET)
+        ):
             self.bypass = LOST
         self.state = state.handed() if state.holds or state.stray else state
 

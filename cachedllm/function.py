@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from cachedllm import config
 from cachedllm.config import Sent, Settings
-from cachedllm.context.state import State
+from cachedllm.context.state import CURRENT, OPEN_SCOPES, State
 from cachedllm.errors import ScopeError, StoreError, warn
 from cachedllm.keys.request import Keyer
 from cachedllm.options import Options
@@ -26,8 +26,11 @@ Kind = Literal["plain", "coroutine", "generator", "async generator"]
 
 
 class Function:
-    def __init__(self, original: Any, options: Options, sent: Sent = ()) -> None:
+    def __init__(
+        self, original: Any, options: Options, sent: Sent = (), left_a_scope: bool = False
+    ) -> None:
         self.original, self.options, self.sent = original, options, sent
+        self.left_a_scope = left_a_scope  # it was sent to this process while one was open
         target = original.__func__ if type(original) in (classmethod, staticmethod) else original
         self.name = name_of(target)
         self.namespace = options.namespace or _namespace(_innermost(target))
@@ -91,7 +94,8 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = replace(self.options, namespace=self.namespace)
-        return type(self), (self.original, options, self.sent or config.to_send())
+        scoped = self.left_a_scope or bool(OPEN_SCOPES) or CURRENT.get().scoped
+        return type(self), (self.original, options, self.sent or config.to_send(), scoped)
 
 
 def _innermost(target: Any) -> Any:

@@ -51,6 +51,8 @@ class Agent:
             self.calls += 1
             return f"answer {self.calls} under {self.system}"
 
+        self.store.touches = 0  # checking the option looks at the store's methods
+
         def request(scope=ALICE, messages=MESSAGES, schema=Refund, temperature=0.0):
             with cache_context(**{"scope": scope} if scope else {}):
                 return ask(messages, schema, temperature)
@@ -111,7 +113,6 @@ def test_another_revision_misses(agent, revision):
 
 def test_an_uncacheable_call_neither_reads_nor_writes(agent):
     stored = agent.asker()()
-    agent.store.touches = 0
     assert agent.asker(cacheable=False)() != stored
     assert agent.store.touches == 0
     assert agent.asker()() == stored

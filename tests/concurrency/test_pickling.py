@@ -201,3 +201,24 @@ def test_a_scripts_function_caches_on_a_cluster_and_carry_brings_its_scope(pytho
     """
     main = textwrap.indent(textwrap.dedent(CLUSTERS[cluster]), "    ")
     assert python(textwrap.dedent(source) + main) == "6 2 0"
+
+
+@pytest.mark.parametrize("cluster", CLUSTERS)
+def test_a_scripts_function_sent_from_a_scope_without_carry_runs_uncached(python, cluster):
+    source = """
+        import uuid
+        from cachedllm import cache_context, cached_llm_call, entries
+
+        @cached_llm_call
+        def ask(prompt):
+            return uuid.uuid4().hex
+
+        def check(run):
+            shared = run(ask)  # so the workers are started outside any block
+            with cache_context(scope="acme"):
+                print(len({*shared, *run(ask)}), len(entries()))
+
+        if __name__ == "__main__":
+    """
+    main = textwrap.indent(textwrap.dedent(CLUSTERS[cluster]), "    ")
+    assert python(textwrap.dedent(source) + main, warns=True) == "6 2"
