@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAIN = ("__main__", "__mp_main__")
+_IMMUTABLE_TYPE = 1 << 8
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 # What some Pythons call by another name.
@@ -74,6 +75,8 @@ def is_users_module(name: object) -> bool:
 
 def is_users_class(cls: type) -> bool:
     """Classes made by `create_model` and its like claim a library's module, but are the user's."""
+    if cls.__flags__ & _IMMUTABLE_TYPE:  # compiled, and its module may be a made-up name
+        return False
     cls = generic_origin(cls)
     if is_users_module(cls.__module__):
         return True

@@ -18,7 +18,7 @@ from cachedllm.classes import attributes
 from cachedllm.keys import media
 from cachedllm.keys.declarations import annotation_parts, field_defaults
 from cachedllm.keys.files import content_digest
-from cachedllm.keys.identity import ByIdentity
+from cachedllm.keys.identity import ByIdentity, Unknown
 from cachedllm.keys.media import OpaqueError as OpaqueError
 from cachedllm.origins import find, is_model, is_users_class, package, per_type, short_name
 from cachedllm.providers import libraries
@@ -68,6 +68,8 @@ def opaque(value: Any) -> Any:
 
 def stand_in(value: Any) -> list[Any]:
     """For a read that is opaque: the object itself and, for a model, whether it was trained."""
+    if type(value) is Unknown:
+        return [identity(value.value)]
     torch = sys.modules.get("torch.nn")
     parts = [value, *attributes(value).values()] if torch else []
     models = [part for part in parts if torch and issubclass(type(part), torch.Module)]

@@ -16,8 +16,10 @@ from cachedllm.origins import package
 from cachedllm.packing import digest, pack
 from cachedllm.providers import libraries
 
-_WRITES = WRITES | {"memo", "mutate"}  # the last two change what the place holds
-_THREADS = re.compile(r"Thread|Timer|Process|Parallel|(Thread|Process)?Pool(Executor)?|submit|run_in_executor")
+_WRITES = WRITES | {"memo", "evict", "mutate"}  # these three change what the place holds
+_THREADS = re.compile(
+    r"Thread|Timer|Process|Parallel|(Thread|Process)?Pool(Executor)?|submit|run_in_executor"
+)
 
 
 class Findings:

@@ -7,6 +7,7 @@ same on every Python. Otherwise it is taken from the bytecode.
 import ast
 import inspect
 import os
+import re
 import sys
 import warnings
 from functools import lru_cache
@@ -14,11 +15,12 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from cachedllm.keys.instructions import and_nested, listing
+from cachedllm.keys.instructions import Op, and_nested, listing
 from cachedllm.packing import digest, pack
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Definitions = dict[str, list[tuple[CodeType, _Definition]]]  # by qualified name
+_OPPOSITES = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
 _KIND = (
     inspect.CO_VARARGS
     | inspect.CO_VARKEYWORDS
@@ -49,14 +51,34 @@ def _parameters(code: CodeType) -> list[Any]:
 
 
 def _bytecode(code: CodeType) -> bytes:
+    """By where control goes, since the way that jumps are laid out depends on line breaks."""
     ops, handlers = listing(code)
-    body = [
-        [op.name, _constant(op.arg)]
-        for op, following in zip(ops, [*ops[1:], ops[-1]], strict=True)
-        if (following.name, following.arg) != ("STORE_NAME", "__firstlineno__")
-    ]
+    caught = {i: each for each in handlers for i in range(each.start, each.end)}
+    order, numbers, body = [0], {0: 0}, []
+    for index in order:
+        op, name = ops[index], re.sub("_FORWARD|_BACKWARD", "", ops[index].name)
+        onward = [index + 1] * (not op.ends and index + 1 < len(ops)) + [op.arg] * op.jumps
+        if name in _OPPOSITES:
+            name, onward = _OPPOSITES[name], onward[::-1]
+        onward += [caught[index].target] if index in caught else []
+        onward = [_past_jumps(ops, each) for each in onward]
+        for each in onward:
+            if each not in numbers:
+                numbers[each] = len(order)
+                order.append(each)
+        is_line = any(each.arg == "__firstlineno__" for each in ops[index + 1 : index + 2])
+        argument = None if op.jumps or is_line else _constant(op.arg)
+        body.append([name, argument, *[numbers[each] for each in onward]])
     docstring = [text for text in code.co_consts[:1] if isinstance(text, str)]
-    return digest(pack([_parameters(code), docstring, body, [list(h) for h in handlers]]))
+    return digest(pack([_parameters(code), docstring, body]))
+
+
+def _past_jumps(ops: list[Op], index: int) -> int:
+    for _ in ops:  # `while True: pass` never gets past them
+        if not (ops[index].ends and ops[index].jumps):
+            break
+        index = ops[index].arg
+    return index
 
 
 def _constant(value: Any) -> Any:

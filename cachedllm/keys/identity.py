@@ -30,3 +30,12 @@ class ByIdentity:
                     self._values.pop(oldest, None)
                     self._pinned.pop(oldest, None)
         return self._values.setdefault(address, value)
+
+
+class Unknown:
+    """Holds a value that could not be looked into, for it to count by identity."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value

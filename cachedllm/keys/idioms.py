@@ -34,6 +34,8 @@ def read_call(
             return first.then("attr", "__class__"), []
         if builtin in ("getattr", "hasattr") and type(literal(second)) is str:
             return first.then("attr", literal(second)), rest
+        if builtin == "setattr" and type(literal(second)) is str:
+            return None, [(first.then("attr", literal(second)), "assign"), *rest]
     if name == "import_module" and type(first) is Constant and not rest:
         return Path("import", (first.value, ("__name__",), 0)), []
     if name == "getenv":

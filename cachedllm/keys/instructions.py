@@ -10,6 +10,7 @@ _NOISE = {
     *("NOP", "EXTENDED_ARG", "CACHE", "RESUME", "NOT_TAKEN", "TO_BOOL"),
     *("PRECALL", "PUSH_NULL", "COPY_FREE_VARS", "MAKE_CELL"),
 }
+_ENDS = ("RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _SPELLED = {
     "LOAD_METHOD": ["LOAD_ATTR"],
     "LOAD_SMALL_INT": ["LOAD_CONST"],
@@ -34,6 +35,11 @@ class Op(NamedTuple):
     @property
     def jumps(self) -> bool:
         return self.opcode in dis.hasjrel
+
+    @property
+    def ends(self) -> bool:
+        """Whether control never goes on to the next one."""
+        return self.name.startswith(_ENDS)
 
 
 class Handler(NamedTuple):

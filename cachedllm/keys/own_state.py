@@ -18,7 +18,6 @@ from cachedllm.keys import members
 from cachedllm.keys.declarations import field_defaults
 from cachedllm.keys.describer import Describer
 from cachedllm.keys.identity import ByIdentity
-from cachedllm.keys.paths import WRITES
 from cachedllm.keys.uses import uses
 from cachedllm.origins import is_users_class, per_type
 from cachedllm.scope import UNSET
@@ -63,17 +62,28 @@ class Written:
 
     def keyed(self, owner: Any, value: Any) -> Any:
         """What goes into the key for this value, or UNSET."""
+        if self._is_memo(value):
+            return UNSET
         if self._is_lazy(value):
             value = self._before_filling(self.lazy(owner), value)
         elif not self._counts(value):
             return UNSET
         return UNSET if value is None or type(value) is object else value
 
+    def _is_memo(self, value: Any) -> bool:
+        if "memo" not in self.actions or self.actions & {"mutate", "whole", "assign", "change"}:
+            return False
+        # Its values are all of a kind, so one will do.
+        last = next(reversed(value.values()), None) if isinstance(value, dict) else None
+        return not _is_conversation("history", last)
+
     def _is_lazy(self, value: Any) -> bool:
         if value is None or value is UNSET or "change" in self.actions:
             return False
         if isinstance(value, _PLAIN):
-            return "fill" in self.actions and self.actions.isdisjoint(("assign", "start", "mutate"))
+            return "fill" in self.actions and self.actions.isdisjoint(
+                ("assign", "start", "evict", "mutate")
+            )
         return not self.actions.isdisjoint(("fill", "start")) or _is_tool(type(value))
 
     def _before_filling(self, lazy: Lazy, value: Any) -> Any:
@@ -88,14 +98,11 @@ class Written:
         return lazy.empty if content is not None and content == _content(value) else value
 
     def _counts(self, value: Any) -> bool:
-        whole = "whole" in self.actions
-        if "memo" in self.actions and self.actions.isdisjoint(("mutate", "whole", *WRITES)):
-            # A memo's values are all of a kind, so one will do.
-            last = next(reversed(value.values()), None) if isinstance(value, dict) else None
-            return _is_conversation("history", last)
         if _ROTATED.fullmatch(self.name) and isinstance(value, str | list | deque):
             return False
-        if isinstance(value, Mapping) and (whole or any(map(_is_sampling, list(value)))):
+        if isinstance(value, Mapping) and (
+            "whole" in self.actions or any(map(_is_sampling, list(value)))
+        ):
             return bool(value)
         return _is_sampling(self.name) or _holds_text(value)
 

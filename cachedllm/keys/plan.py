@@ -1,5 +1,6 @@
 """What a survey leaves behind: how to read a function's inputs again, quickly."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
@@ -73,18 +74,29 @@ class Plan:
         for read in self.reads:
             name, value = read.name, values[read.index]
             last, mark = read.last
-            if read.written and (value := read.written.keyed(values[read.parent], value)) is UNSET:
-                mark = LEFT_OUT
-            elif value is not last and not (type(last) is Endpoint and last.is_that_of(value)):
-                if name == "self" and (parts := _spread(value, read)):
-                    value = type(value)
-                    for each, part in parts.items():
-                        marks[each] = marks.get(each, b"") + describer.mark(each, part)
-                last = value if type(value) in _IMMUTABLE else Endpoint.of(value)
-                mark = describer.mark(name, _comparable(value, read, describer))
-                if last is not None or value is None:
-                    read.last = last, mark
+            if read.written or not (
+                value is last or (type(last) is Endpoint and last.is_that_of(value))
+            ):
+                try:
+                    mark = _mark(read, values, describer, marks)
+                except Exception:  # as when another thread changes it. Nothing will match this.
+                    mark = os.urandom(16)
             marks[name] = marks[name] + mark if name in marks else mark
+
+
+def _mark(read: Read, values: list[Any], describer: Describer, marks: dict[str, bytes]) -> bytes:
+    value = values[read.index]
+    if read.written and (value := read.written.keyed(values[read.parent], value)) is UNSET:
+        return LEFT_OUT
+    if read.name == "self" and (parts := _spread(value, read)):
+        for name, part in parts.items():
+            marks[name] = marks.get(name, b"") + describer.mark(name, part)
+        return describer.mark("self", type(value))
+    endpoint = None if read.ignored else Endpoint.of(value)
+    mark = describer.mark(read.name, _comparable(value, read, describer))
+    if endpoint or type(value) in _IMMUTABLE:
+        read.last = endpoint or value, mark
+    return mark
 
 
 def _spread(instance: Any, read: Read) -> dict[str, Any]:
@@ -100,9 +112,11 @@ def _comparable(value: Any, read: Read, describer: Describer) -> Any:
         root = str(describer.root)
         inside = len(root) > 1 and value.startswith(root) and value[len(root) :][:1] in "/\\"
         return ("project", value[len(root) :]) if inside else value
+    if not (read.own or read.ignored):
+        return value
     if read.own and isinstance(value, Mapping):
         value = dict(value)
     elif read.own and not (value is None or value is UNSET or isinstance(value, type)):
         # An attribute may be absent until it is first written, which `without` would notice.
         return [type(value), without(attributes(value), read.own + read.ignored)]
-    return without(value, read.own + read.ignored) if read.own or read.ignored else value
+    return without(value, read.own + read.ignored)

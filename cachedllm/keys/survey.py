@@ -14,6 +14,7 @@ from cachedllm.keys import members
 from cachedllm.keys.describer import declaration_mark
 from cachedllm.keys.findings import Findings
 from cachedllm.keys.fingerprint import fingerprint
+from cachedllm.keys.identity import Unknown
 from cachedllm.keys.instructions import and_nested
 from cachedllm.keys.names import Paths
 from cachedllm.keys.paths import Action, Path, Step
@@ -78,8 +79,11 @@ class _Survey:
             self.walk(at.to(at.place, "self", "attribute"), action="call")
 
     def walk(self, at: Route, steps: tuple[Step, ...] = (), action: Action = "pass") -> None:
-        if lead := self.walker.walk(at, steps, action):
-            self.follow(*lead)
+        try:
+            if lead := self.walker.walk(at, steps, action):
+                self.follow(*lead)
+        except Exception:  # an object may resent any question. Then it counts by identity.
+            self.found.read(at.to(self.places.step(at.place, "?", Unknown)), "whole")
 
     def follow(self, at: Route, instance: Route | None = None, is_top: bool = False) -> None:
         """Take off whatever wraps a function, down to its code."""

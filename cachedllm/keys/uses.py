@@ -18,7 +18,6 @@ from cachedllm.keys.paths import ANY, Action, Path
 
 _BUILDERS = ("BINARY_OP", "BUILD_", "FORMAT_", "CONVERT_VALUE", "UNARY_", "LIST_TO_TUPLE")
 _ADDERS = {"LIST_APPEND", "LIST_EXTEND", "DICT_MERGE", "DICT_UPDATE"}
-_ENDS = ("RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 _ABSENCE = {Path("global", name) for name in ("KeyError", "AttributeError", "NameError")}
 
 
@@ -81,7 +80,7 @@ class _Scan:
                 if self.index in handled:
                     self.jump(handled[self.index], State([], self.state.own, self.state.guards))
                 self.execute(op)
-                live = not op.name.startswith(_ENDS)
+                live = not op.ends
             self.index += 1
         return self.settled
 
@@ -119,7 +118,11 @@ class _Scan:
             case "STORE_GLOBAL" | "STORE_ATTR" | "STORE_SUBSCR" | "STORE_SLICE":
                 self.write(self.pop_target(op), *self.pop(1))
             case "DELETE_GLOBAL" | "DELETE_ATTR" | "DELETE_SUBSCR":
-                self.use(self.pop_target(op), action="change")
+                path = self.pop_target(op)
+                if path and path.steps[-1:] == (("item", ANY),):
+                    self.use(path.parent.then("attr", "pop"), action="mutate")
+                else:
+                    self.use(path, action="change")
             case "CALL" | "CALL_KW" | "CALL_FUNCTION_EX":
                 callee, *arguments = self.pop(op.arg + 1 + (op.name != "CALL"))
                 self.call(callee, arguments)
@@ -141,6 +144,9 @@ class _Scan:
             case "RAISE_VARARGS":
                 self.use(*self.pop(op.arg), action="look")
                 self.flush()
+            case "UNARY_NOT":
+                self.use(*self.pop(1), action="look")
+                stack.append(None)
             case "POP_TOP":
                 self.drop(*self.pop(1))
             case "LOAD_CLOSURE":

@@ -20,6 +20,7 @@ from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import UNSET
 
 _CONTAINERS = MutableMapping, list, set, deque, bytearray, StringIO, ContextVar, Iterator
+_EVICTIONS = "pop", "popitem", "clear", "move_to_end"
 
 
 class Lead(NamedTuple):
@@ -137,6 +138,7 @@ class Walker:
             return Lead(at)
         elif action in WRITES or (action == "mutate" and rest):
             write = "memo" if action == "fill" and len(rest) == 1 else "mutate"
+            write = "evict" if action == "mutate" and rest[0][1] in _EVICTIONS else write
             container = written or issubclass(type(at.value), _CONTAINERS)
             self._found.read(at, write if container else "look")
         elif action == "call" and not (rest or written) and members.is_callable_object(at.value):

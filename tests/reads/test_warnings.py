@@ -129,3 +129,31 @@ def test_a_gemini_chat_session_is_not_stored(provider):
         with one_warning("chat changed during the call.*Decorate the inner call"):
             say("a"), say("a")
     assert [len(request["contents"]) for request in provider.requests] == [1, 3]
+
+
+class Touchy:
+    def __getattribute__(self, name):
+        raise RuntimeError(name)
+
+
+class TouchyClass(type):
+    def __getattr__(cls, name):
+        raise RuntimeError(name)
+
+
+def unbound_proxy():
+    import flask
+
+    return flask.request
+
+
+@pytest.mark.parametrize("make", [Touchy, TouchyClass("Odd", (), {}), unbound_proxy])
+def test_a_read_that_resents_inspection_never_costs_the_answer(make):
+    odd, held = make(), [make()]
+
+    @cached_llm_call
+    def ask(prompt):
+        return prompt or [odd.text, odd(), odd["a"], odd, held]
+
+    with warnings.catch_warnings(action="ignore"):
+        assert [ask("q"), ask("q")] == ["q", "q"]
