@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cachedllm import stores
     from cachedllm.admin import Entries, EntryInfo, entries, purge
+    from cachedllm.calls.explain import Explanation
     from cachedllm.config import DEFAULT_TTL, configure
     from cachedllm.context.blocks import cache_context, carry
     from cachedllm.context.state import Block
@@ -24,16 +25,15 @@ if TYPE_CHECKING:
         ScopeError,
         StoreError,
     )
-    from cachedllm.explain import Explanation
     from cachedllm.keys.inputs import KeyInputs, build_key
-    from cachedllm.kinds import register
+    from cachedllm.results.kinds import register
     from cachedllm.scope import Scope
     from cachedllm.signatures import CachedFunction
     from cachedllm.stats import CallInfo, Stats
 else:
     # Each name is loaded when it is first asked for, since wrapt alone takes most of 50 ms.
     _HOMES = (
-        *("errors", "scope", "stats", "kinds", "config", "context.state", "context.blocks"),
+        *("errors", "scope", "stats", "results.kinds", "config", "context.state", "context.blocks"),
         *("keys.inputs", "admin", "decorator"),
     )
 

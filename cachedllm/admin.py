@@ -9,8 +9,8 @@ from typing import Any
 from cachedllm import clock, config
 from cachedllm.clock import MICROSECONDS, span
 from cachedllm.display import html_note, html_table, text_table
-from cachedllm.entry import ENTRIES, About, Entry, parse, tenant_prefix
 from cachedllm.errors import ConfigError, StoreError, warn
+from cachedllm.results.entry import ENTRIES, About, Entry, parse, tenant_prefix
 from cachedllm.scope import UNSET, Id, Scope, as_scope
 from cachedllm.stores.guard import Guard
 from cachedllm.stores.limits import seconds
@@ -46,7 +46,7 @@ class EntryInfo:
             about.function,
             about.owner,
             datetime.fromtimestamp(entry.created / MICROSECONDS, UTC),
-            (now - entry.created) / MICROSECONDS,
+            entry.age,
             entry.ttl,
             not entry.is_fresh(entry.ttl, now),
             entry.seconds,

@@ -64,9 +64,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
-    from cachedllm import commands
     from cachedllm.display import printable
     from cachedllm.errors import CachedLLMError
+    from cachedllm.tools import commands
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # stored text may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -13,15 +13,15 @@ from typing import (
 
 from cachedllm import config
 from cachedllm.admin import Selection
-from cachedllm.batch import Batch
-from cachedllm.call import Call
+from cachedllm.calls.batch import Batch
+from cachedllm.calls.call import Call
+from cachedllm.calls.explain import Explanation, explain
+from cachedllm.calls.function import name_of
+from cachedllm.calls.options import checked_options
+from cachedllm.calls.pipeline import Caching
 from cachedllm.context.handoff import call_within
 from cachedllm.context.state import CURRENT, Passage
 from cachedllm.errors import ConfigError
-from cachedllm.explain import Explanation, explain
-from cachedllm.function import name_of
-from cachedllm.options import checked_options
-from cachedllm.pipeline import Caching
 from cachedllm.scope import UNSET
 from cachedllm.signatures import (
     CachedClassMethod,

@@ -29,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _start(config: pytest.Config, mode: str | None) -> None:
     if mode and not config.pluginmanager.has_plugin("cachedllm-recorder"):
-        from cachedllm.recordings import Recorder
+        from cachedllm.tools.recordings import Recorder
 
         config.pluginmanager.register(Recorder(config, mode), "cachedllm-recorder")
 

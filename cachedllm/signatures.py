@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
-from cachedllm.explain import Explanation
+from cachedllm.calls.explain import Explanation
 from cachedllm.keys.inputs import KeyInputs
 from cachedllm.scope import ScopeOption
 from cachedllm.stats import Stats

@@ -235,7 +235,7 @@ def test_wrong_arguments_raise_the_usual_type_error(store_dir):
         *({"revisions": ["a"]}, {"revisions": {"a": None}}, {"cacheable": "no"}, {"cache_if": 1}),
         *({"ignore": [1]}, {"key_fields": 5}, {"tll": 5}, {"cache_if": asyncio.sleep}),
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_an_invalid_option_is_refused_at_decoration(options):
     with pytest.raises(ConfigError, match=r"^complete\(\): ") as raised:

@@ -20,8 +20,8 @@ import pytest
 from pydantic import BaseModel, HttpUrl, PrivateAttr, RootModel, create_model, field_validator
 
 from cachedllm import CacheWarning, ConfigError, cached_llm_call, register
-from cachedllm.entry import parse
 from cachedllm.packing import pack
+from cachedllm.results.entry import parse
 from cachedllm.stores import MemoryStore
 from tests.support.values import canonical, random_value
 

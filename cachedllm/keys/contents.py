@@ -13,8 +13,6 @@ from pathlib import Path, PurePath
 from types import BuiltinFunctionType, MethodType, MethodWrapperType
 from typing import Any
 
-from cachedllm import kinds
-from cachedllm.classes import attributes
 from cachedllm.keys import media
 from cachedllm.keys.declarations import annotation_parts, field_defaults
 from cachedllm.keys.files import content_digest
@@ -23,6 +21,8 @@ from cachedllm.keys.media import OpaqueError as OpaqueError
 from cachedllm.origins import find, is_model, is_users_class, package, per_type, short_name
 from cachedllm.providers import libraries
 from cachedllm.providers.libraries import is_api_key, is_credential, is_transport
+from cachedllm.results import kinds
+from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
 
 Content = Callable[[Any], Any]

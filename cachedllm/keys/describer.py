@@ -5,47 +5,37 @@ that tree packed or, if that is long, a digest of it. Marks can be joined withou
 """
 
 import inspect
-import io
-import json
-import math
 import os
-from decimal import Decimal
 from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from cachedllm import kinds
 from cachedllm.keys import contents
-from cachedllm.keys.contents import Attributes, OpaqueError, content_of
+from cachedllm.keys.contents import Attributes, content_of
 from cachedllm.keys.declarations import class_declaration, function_declaration
 from cachedllm.keys.files import portable
 from cachedllm.keys.fingerprint import fingerprint
-from cachedllm.origins import is_users, is_users_class, module_of, package, per_type, short_name
+from cachedllm.keys.refusals import (
+    MAX_DEPTH,
+    SAMPLING,
+    RefusedError,
+    TooDeepError,
+    refusal_of,
+    refuse_unusable_number,
+    subscript,
+)
+from cachedllm.origins import is_users, is_users_class, module_of, per_type, short_name
 from cachedllm.packing import digest, pack, utf8
 from cachedllm.providers.libraries import is_api_key
+from cachedllm.results import kinds
 
-MAX_DEPTH = 100
 _LONG = 512  # longer text is hashed where it lies, which is faster than packing it
 _SCALARS = frozenset((int, bool, type(None)))
 _NUMBERS = _SCALARS | {float}
-_SAMPLING = ("temperature", "top_p")
 
 
 class Mark(bytes):
     """Stands for a value that has been described already."""
-
-
-class RefusedError(Exception):
-    """An argument cannot be keyed. The path to it is gathered on the way out."""
-
-    def __init__(self, reason: str, fix: str) -> None:
-        self.reason, self.fix = reason, fix
-        self.path: list[str] = []
-
-
-class _TooDeepError(RefusedError):
-    def __init__(self) -> None:
-        super().__init__(f"contains itself, or is nested past {MAX_DEPTH} levels", "Flatten it")
 
 
 class Describer:
@@ -73,14 +63,14 @@ class Describer:
         self._seen: dict[int, tuple[Any, Any]] = {}
         try:
             return self._seal(self._describe(value, 0))
-        except _TooDeepError:
+        except TooDeepError:
             if self.in_argument:
                 raise
         # A read may contain itself. Looking out for that is slow, so only now do we.
         self._seen, self._careful = {}, True
         try:
             return self._seal(self._describe(value, 0))
-        except _TooDeepError:
+        except TooDeepError:
             return self._seal(self._opaque(object()))
         finally:
             self._careful = False
@@ -92,7 +82,7 @@ class Describer:
         if cls in _NUMBERS:
             return value
         if depth >= MAX_DEPTH:
-            raise _TooDeepError
+            raise TooDeepError
         if not self._careful:
             if cls is dict:
                 return self._mapping(value, depth + 1)
@@ -140,12 +130,12 @@ class Describer:
                 tree[name] = item
             else:
                 try:
-                    if name in _SAMPLING and self.in_argument:
+                    if name in SAMPLING and self.in_argument:
                         refuse_unusable_number(item, name)
                     tree[name] = self._describe(item, depth)
                 except RefusedError as refusal:
                     attribute = type(mapping) is Attributes
-                    refusal.path.append(f".{name}" if attribute else _subscript(name))
+                    refusal.path.append(f".{name}" if attribute else subscript(name))
                     raise
         is_message = type(tree.get("role")) is str and not _MESSAGE_PARTS.isdisjoint(tree)
         return dict(sorted(tree.items())) if is_message else tree
@@ -176,7 +166,7 @@ class Describer:
             content = self._file(value, about.content) if about.is_file else about.content(value)
         except Exception as error:  # a registered function is the user's code
             if self.in_argument:
-                raise _refusal(value, error) from None
+                raise refusal_of(value, error) from None
             return ["instance", label, self._opaque(value)]
         if about.is_path and isinstance(content, str):
             content = portable(content, self.root)
@@ -321,30 +311,3 @@ def declaration_mark(function: FunctionType) -> bytes:
         thing for things in schema.met.values() for thing in things if isinstance(thing, type)
     ]
     return mark + b"".join(_shape_now(cls)[0] for cls in classes)
-
-
-def refuse_unusable_number(value: Any, name: str) -> None:
-    cls = type(value)
-    scalar = package(cls.__module__) == "numpy" and cls.__name__.startswith("float")
-    if scalar or isinstance(value, float | Decimal):
-        if value.is_nan() if isinstance(value, Decimal) else math.isnan(value):
-            raise RefusedError("is NaN", "Pass a real value")
-        if name in _SAMPLING and math.isinf(value):
-            raise RefusedError("is infinite", "Pass a finite number")
-
-
-def _subscript(name: str) -> str:
-    """A key that is not a plain name may be a piece of a prompt."""
-    return f"[{json.dumps(name)}]" if name.isidentifier() and len(name) < 40 else "[...]"
-
-
-def _refusal(value: Any, error: Exception) -> RefusedError:
-    name = type(value).__name__
-    what = f"is {'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
-    if not isinstance(error, OpaqueError):
-        return RefusedError(f"{what}, and describing it raised {type(error).__name__}", "Mend that")
-    if isinstance(value, io.IOBase):
-        return RefusedError(f"{what} that is closed or cannot seek", "Pass its content")
-    if hasattr(value, "__next__") or hasattr(value, "__anext__"):
-        return RefusedError(what, "Pass a list")
-    return RefusedError(what, f"Call register({name}, key=...)")

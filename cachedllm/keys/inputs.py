@@ -9,7 +9,8 @@ from typing import Any
 from ormsgpack import OPT_SORT_KEYS
 
 from cachedllm.errors import KeyFieldError
-from cachedllm.keys.describer import Describer, RefusedError, refuse_unusable_number
+from cachedllm.keys.describer import Describer
+from cachedllm.keys.refusals import RefusedError, refuse_unusable_number
 from cachedllm.origins import package, per_type, project_root
 from cachedllm.packing import pack
 from cachedllm.providers.libraries import is_sdk

@@ -6,8 +6,8 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from cachedllm.classes import attributes
 from cachedllm.origins import is_model
+from cachedllm.results.classes import attributes
 
 Paths = tuple[tuple[str, ...], ...]
 

@@ -13,13 +13,13 @@ from os import devnull
 from pathlib import Path
 from typing import Any
 
-from cachedllm.classes import attributes
 from cachedllm.keys import members
 from cachedllm.keys.declarations import field_defaults
 from cachedllm.keys.describer import Describer
 from cachedllm.keys.identity import ByIdentity
 from cachedllm.keys.uses import uses
 from cachedllm.origins import is_users_class, per_type
+from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
 
 _SEQUENCES = list, tuple, set, frozenset, deque

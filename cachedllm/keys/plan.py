@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from cachedllm.classes import attributes
 from cachedllm.keys.contents import own_parts
 from cachedllm.keys.describer import Describer
 from cachedllm.keys.endpoint import Endpoint
 from cachedllm.keys.names import Paths, without
 from cachedllm.keys.own_state import Written
+from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
 
 LEFT_OUT = b"-"  # the mark of a read that, as it is now, is the function's own state

@@ -5,7 +5,8 @@ import textwrap
 
 import pytest
 
-from cachedllm import drivers, lease
+from cachedllm import drivers
+from cachedllm.calls import lease
 from tests.concurrency.parts import Model, until
 from tests.conftest import ROOT
 

@@ -45,7 +45,8 @@ CROWD = """
 # Its function says when it runs, and returns the line that it is then given.
 CALLER = """
     import sys
-    from cachedllm import cached_llm_call, drivers, lease
+    from cachedllm import cached_llm_call, drivers
+    from cachedllm.calls import lease
 
     lease.TERM = float(sys.argv[1]) or lease.TERM
     if "frozen" in sys.argv:

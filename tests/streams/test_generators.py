@@ -10,7 +10,8 @@ from fastapi import FastAPI, Header
 from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 
-from cachedllm import CacheWarning, ReplayMissError, cache_context, cached_llm_call, codec, entries
+from cachedllm import CacheWarning, ReplayMissError, cache_context, cached_llm_call, entries
+from cachedllm.results import codec
 from tests.streams.sdks import Sdk, close, read, take
 
 pytestmark = pytest.mark.anyio

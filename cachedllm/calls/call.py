@@ -1,26 +1,22 @@
-"""One call up to its hit: its scope, its key, and whether what is stored may be served."""
+"""One call: the block, scope and settings that it was made in, and its key."""
 
 import inspect
 from collections.abc import Awaitable
 from typing import Any
 from zlib import crc32
 
-from cachedllm import clock, config
-from cachedllm.classes import Finder
-from cachedllm.clock import MICROSECONDS, ticks
-from cachedllm.codec import decode_all
+from cachedllm import config
+from cachedllm.calls.function import Function
+from cachedllm.clock import ticks
 from cachedllm.context.state import CURRENT, Numbering
-from cachedllm.entry import Entry, owner_prefix, parse
-from cachedllm.errors import ConfigError, KeyFieldError, ScopeError, StoreError
-from cachedllm.function import Function
-from cachedllm.keys import files
+from cachedllm.errors import KeyFieldError, ScopeError
 from cachedllm.keys.inputs import SHARED, DerivedKey, KeyInputs, key_of, prompt_mark
 from cachedllm.keys.request import Request
+from cachedllm.results.classes import Finder
+from cachedllm.results.entry import owner_prefix
 from cachedllm.scope import UNSET, Scope
-from cachedllm.stats import CallInfo, Status
 
-OFF, LOST, UNCACHEABLE = "off", "lost", "uncacheable"
-EXPIRED = "expired"
+OFF, LOST, UNCACHEABLE, UNREADABLE = "off", "lost", "uncacheable", "unreadable"
 
 
 class Call:
@@ -105,26 +101,23 @@ class Call:
         return self.label is None or type(self.label) is DerivedKey
 
     def prepare(self, peek: bool = False) -> Awaitable[None] | None:
-        """Work out the key. If a key function is async, what remains is returned to be awaited."""
-        options, state = self.function.options, self.state
+        """Work out the key. If a key function is async, what remains is returned to be awaited.
+
+        To `peek` is to want the key even of a call that bypasses, and to take no sample number.
+        """
+        function, options = self.function, self.function.options
         if self.bypass and not peek:
             return None
-        try:
-            self.revisions = options.current_revisions() if options.revisions else {}
-        except ConfigError as error:
-            raise ConfigError(f"{self.function.label}: {error}") from None
+        self.revisions = options.current_revisions(function.label) if options.revisions else {}
         if callable(options.cacheable) and not options.cacheable(self.inputs()):
             self.bypass = UNCACHEABLE
             if not peek:
                 return None
-        label = options.key if state.key is UNSET else state.key
+        label = options.key if self.state.key is UNSET else self.state.key
         if label is not None:
-            if callable(label):
-                label = self._guarded("key", label, self.inputs())
-                if self.function.kind.startswith(("coroutine", "async")) and inspect.isawaitable(
-                    label
-                ):
-                    return self._prepare_later(label, peek)
+            label = function.ask("key", label, self.inputs()) if callable(label) else label
+            if inspect.isawaitable(label) and function.kind in ("coroutine", "async generator"):
+                return self._prepare_later(label, peek)
             self._take_label(label)
         self._locate(peek)
         return None
@@ -148,15 +141,6 @@ class Call:
             "return a string; it may be async only on an async function.",
         )
 
-    def _guarded(self, option: str, callback: Any, argument: Any) -> Any:
-        try:
-            return callback(argument)
-        except Exception as error:
-            self.function.warn(
-                option, f"its {option} function raised {type(error).__name__}. {_THEN[option]}"
-            )
-            return None
-
     def inputs(self) -> KeyInputs:
         function, request = self.function, self.tolerant_request
         parts = request.code, self.revisions, dict(self.fields), request.reads(), self.sample
@@ -168,7 +152,12 @@ class Call:
         owner = function.namespace, function.name, scope
         inputs: tuple[Any, ...]
         if self.label is None:
-            request = self.request
+            try:
+                request = self.request
+            except Exception as error:
+                if peek or isinstance(error, KeyFieldError):
+                    raise
+                return self._give_up(error)
             inputs = request.code, self.revisions, request.field_marks, request.read_marks
             prompt = prompt_mark(request.field_marks)
         else:
@@ -178,8 +167,17 @@ class Call:
             self.numbered = numbering, key_of(owner, inputs, 0)
             self.sample = numbering.take(self.numbered[1], peek)
         self.key = key_of(owner, inputs, self.sample)
-        self.prefix = owner_prefix(*owner)
-        self.address = f"{self.prefix}{crc32(prompt)}:{self.key}"
+        self.address = f"{owner_prefix(*owner)}{crc32(prompt)}:{self.key}"
+        return None
+
+    def _give_up(self, error: Exception) -> None:
+        """Live objects are read for the key, and another thread may be changing one."""
+        self.bypass = UNREADABLE
+        self.function.warn(
+            UNREADABLE,
+            f"reading its inputs raised {type(error).__name__}, so this call ran uncached. If that "
+            "goes on, explain() shows where, and ignore=(...) leaves an input out.",
+        )
 
     def give_back_number(self) -> None:
         """After a failure, so that the next identical call takes this one's sample."""
@@ -187,91 +185,7 @@ class Call:
             (numbering, key), self.numbered = self.numbered, None
             numbering.give_back(key, self.sample)
 
-    def fetch(self) -> bytes | None:
-        try:
-            return self.store.get(self.address)
-        except StoreError as error:
-            self.fault(error)
-            return None
-
-    def fault(self, error: StoreError, consequence: str = "") -> None:
-        if self.replay:
-            raise StoreError(f"{self.function.label}: replay needs the store, but {error}.")
-        if not self.faulted:
-            self.faulted = True
-            for stats in (self.function.stats, *[block.stats for block in self.state.blocks]):
-                stats.errors += 1
-        cause = str(error).partition(": ")[0], consequence
-        self.function.warn(cause, f"{error}. Calls go on uncached until it is back.{consequence}")
-
-    def examine(self, data: bytes | None) -> tuple[Entry, list[Any]] | None:
-        """The entry and its values, if it may be served. If not, `objection` says why."""
-        self.seen = data
-        entry = parse(self.address, data)
-        if entry is None:
-            return None
-        cache_if = self.function.options.cache_if
-        try:
-            self.now = clock.now()
-            if not (self.replay or entry.is_fresh(self.ttl, self.now)):
-                self.objection = EXPIRED
-            elif entry.files and files.changed(entry.files, self.function.keyer.root):
-                self.objection = "a file that it read has changed"
-            else:
-                values = decode_all(entry.values, self.finder)
-                if self.accepts(values, entry.stream) if cache_if else entry.worthy:
-                    return entry, values
-                self.objection = "it is not worth keeping by today's cache_if"
-        except Exception:  # whoever can write to the store can put anything there
-            self.objection = "it cannot be rebuilt, as when its class has changed"
-        return None
-
-    def accepts(self, values: list[Any], is_stream: object) -> bool:
-        """Ask `cache_if`. A stream's first value is what it returned, and the rest its chunks."""
-        cache_if: Any = self.function.options.cache_if
-        result = values[1:] if is_stream else values[0]
-        return bool(self._guarded("cache_if", lambda it: bool(cache_if(it)), result))
-
     def finder(self) -> Finder:
         request = self.tolerant_request
         imports = [name for plan, _ in request.plans for name in plan.imports]
         return Finder(request.met, imports, self.function.made_classes)
-
-    def count_hit(self, entry: Entry) -> None:
-        function, state = self.function, self.state
-        self.was_hit = True
-        function.stats.count_hit(entry.seconds, entry.usage)
-        if function.recent_misses:
-            function.recent_misses = {}
-        if state.running:
-            files.depend(state.running, files.located(entry.files, function.keyer.root))
-            state.running.usage += entry.usage
-        if state.blocks or self.settings.on_call:
-            for block in state.blocks:
-                block.stats.count_hit(entry.seconds, entry.usage)
-            self.announce("hit", (self.now - entry.created) / MICROSECONDS)
-
-    def count_run(self) -> None:
-        for stats in (self.function.stats, *[block.stats for block in self.state.blocks]):
-            if self.bypass:
-                stats.bypassed += 1
-            else:
-                stats.misses += 1
-        self.announce("bypass" if self.bypass else "bust" if self.bust else "miss", None)
-
-    def announce(self, status: Status, age: float | None) -> None:
-        function, seconds = self.function, ticks() - self.began
-        info = CallInfo(
-            status, self.key, age, seconds, function.name, function.namespace, self.scope or None
-        )
-        for block in self.state.blocks:
-            block.last = info
-        if self.settings.on_call:
-            self._guarded("on_call", self.settings.on_call, info)
-
-
-_THEN = {
-    "key": "The derived key was used in its place.",
-    "cache_if": "The result was taken as not worth keeping.",
-    "on_call": "The call itself was not affected.",
-}

@@ -5,19 +5,21 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from cachedllm.call import UNCACHEABLE, Call
+from cachedllm.calls import tally
+from cachedllm.calls.call import UNCACHEABLE, Call
+from cachedllm.calls.explain import explain
+from cachedllm.calls.function import Function
+from cachedllm.calls.lookup import examine, fetch
+from cachedllm.calls.run import Run, extend_life
+from cachedllm.calls.streams.objects import is_lazy_manager, present, stream_form
+from cachedllm.calls.streams.recording import Recording
+from cachedllm.calls.streams.replay import Replay
+from cachedllm.calls.turn import Turn
 from cachedllm.clock import ticks
 from cachedllm.context.flows import Flow, Source, as_generator
 from cachedllm.context.state import Numbering
 from cachedllm.drivers import AWAITING, BLOCKING, Blocking, finish
 from cachedllm.errors import ReplayMissError
-from cachedllm.explain import explain
-from cachedllm.function import Function
-from cachedllm.run import Run, extend_life
-from cachedllm.streams.objects import is_lazy_manager, present, stream_form
-from cachedllm.streams.recording import Recording
-from cachedllm.streams.replay import Replay
-from cachedllm.turn import Turn
 
 MISS: Any = object()
 
@@ -45,8 +47,8 @@ def look_up(call: Call) -> Any:
     """The first half of a plain call: its answer, or MISS."""
     call.prepare()
     if call.state.running:
-        _report_to_outer(call)
-    return MISS if call.bypass or call.bust else _serve(call, call.fetch(), BLOCKING)
+        tally.inner_call(call)
+    return MISS if call.bypass or call.bust else _serve(call, fetch(call), BLOCKING)
 
 
 def complete(call: Call) -> Any:
@@ -60,7 +62,7 @@ async def answer_later(call: Call, driver: Blocking) -> Any:
     if pending := call.pending or (call.key is None and call.prepare()):
         await pending
     if call.state.running:
-        _report_to_outer(call)
+        tally.inner_call(call)
     try:
         skips_read = call.bypass or call.bust
         answer = MISS if skips_read else _serve(call, await _fetch(call, driver), driver)
@@ -72,17 +74,17 @@ async def answer_later(call: Call, driver: Blocking) -> Any:
 
 async def _fetch(call: Call, driver: Blocking) -> bytes | None:
     if getattr(call.store.store, "instant", False):
-        return call.fetch()
-    return await driver.io(call.fetch)
+        return fetch(call)
+    return await driver.io(partial(fetch, call))
 
 
 def _serve(call: Call, data: bytes | None, driver: Blocking) -> Any:
     """The answer in what was read, or MISS."""
-    found = call.examine(data)
+    found = examine(call, data)
     if found is None:
         return MISS
     entry, values = found
-    call.count_hit(entry)
+    tally.hit(call, entry)
     if entry.ttl is not None and (call.ttl is None or call.ttl > entry.ttl) and not call.replay:
         driver.soon(partial(extend_life, call, entry))
     answer = values[0]
@@ -112,7 +114,7 @@ async def _miss(call: Call, driver: Blocking, begun: tuple[Run, Any] | None = No
                 await turn.share(entry, run.write)
             return result
         finally:
-            call.count_run()
+            tally.ran(call)
 
 
 async def _run(run: Run, start: Callable[[], Any], driver: Blocking) -> Any:
@@ -124,7 +126,7 @@ async def _run(run: Run, start: Callable[[], Any], driver: Blocking) -> Any:
             result = await driver.run(start)
     except BaseException:
         run.fail()
-        run.call.count_run()
+        tally.ran(run.call)
         raise
     run.timed(began)
     return result
@@ -155,19 +157,6 @@ def _replay_miss(call: Call) -> ReplayMissError:
         f"Replay found no answer. {explain(call, with_values=False)}\n"
         'Run it once with the mode "on", or with pytest --llm-cache=record.'
     )
-
-
-def _report_to_outer(call: Call) -> None:
-    """A hit on an outer call would hand this one's answer to others, or skip its side effect."""
-    assert call.state.running
-    for outer in call.state.running.and_outer():
-        if call.bypass == UNCACHEABLE:
-            outer.spoiled = f"it calls {call.function.label}, which is not cacheable"
-        elif call.scope and not (outer.scope and call.scope.covers(outer.scope)):
-            outer.spoiled = (
-                f"it calls {call.function.label} in a private scope that is not its own. "
-                "Open that scope around the outer call"
-            )
 
 
 # A plain function that returns an awaitable

@@ -5,15 +5,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from cachedllm.calls.run import Run
+from cachedllm.calls.streams.beneath import Beneath
+from cachedllm.calls.worth import Progress, is_failure
 from cachedllm.clock import ticks
-from cachedllm.codec import decode_all
 from cachedllm.context.flows import End, Source, close
 from cachedllm.drivers import AWAITING, BLOCKING
 from cachedllm.origins import package
 from cachedllm.providers.libraries import is_sdk
-from cachedllm.run import Run
-from cachedllm.streams.beneath import Beneath
-from cachedllm.worth import Progress, is_failure
+from cachedllm.results.codec import decode_all
 
 
 class Recording:

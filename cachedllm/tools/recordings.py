@@ -19,11 +19,11 @@ import pytest
 from cachedllm.admin import Selection
 from cachedllm.config import forced
 from cachedllm.context import hooks
-from cachedllm.entry import ENTRIES
 from cachedllm.packing import digest
+from cachedllm.results.entry import ENTRIES
 from cachedllm.stores import DiskStore
 from cachedllm.stores.locate import guarded
-from cachedllm.transfer import DamagedExportError, export_entries, read_entries
+from cachedllm.tools.transfer import DamagedExportError, export_entries, read_entries
 
 SUFFIX = ".llm.jsonl"
 _SHARED = "CACHEDLLM_XDIST_FOLDER"

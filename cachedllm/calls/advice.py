@@ -1,6 +1,6 @@
 """Warnings about keys that are right, but will miss or cost more than the user expects."""
 
-from cachedllm.call import Call
+from cachedllm.calls.call import Call
 from cachedllm.keys.names import split_path
 
 _LARGE = 16_000_000  # bytes

@@ -15,7 +15,6 @@ from functools import partial
 from types import MemberDescriptorType
 from typing import Any, TypeVar
 
-from cachedllm.kinds import Kind
 from cachedllm.origins import (
     find,
     generic_origin,
@@ -27,6 +26,7 @@ from cachedllm.origins import (
     short_name,
 )
 from cachedllm.providers.libraries import RESULT_MODULES, is_sdk
+from cachedllm.results.kinds import Kind
 
 # Words in an annotation that differ between Python versions, for one and the same type.
 _SPELLINGS = {"class", "enum", "Optional", "Union", "None", "NoneType"}

@@ -10,11 +10,11 @@ from types import CodeType, FunctionType
 from typing import Any, Literal
 
 from cachedllm import config
+from cachedllm.calls.options import Options
 from cachedllm.config import Sent, Settings
 from cachedllm.context.state import CURRENT, OPEN_SCOPES, State
 from cachedllm.errors import ScopeError, StoreError, warn
 from cachedllm.keys.request import Keyer
-from cachedllm.options import Options
 from cachedllm.origins import MAIN, adopt_package, is_users, package
 from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import UNSET, resolve
@@ -23,6 +23,11 @@ from cachedllm.stores.guard import Guard
 from cachedllm.stores.locate import guarded
 
 Kind = Literal["plain", "coroutine", "generator", "async generator"]
+_THEN = {
+    "key": "The derived key was used in its place.",
+    "cache_if": "The result was taken as not worth keeping.",
+    "on_call": "The call itself was not affected.",
+}
 
 
 class Function:
@@ -33,6 +38,7 @@ class Function:
         self.left_a_scope = left_a_scope  # it was sent to this process while one was open
         target = original.__func__ if type(original) in (classmethod, staticmethod) else original
         self.name = name_of(target)
+        self.label = f"{self.name.rpartition('<locals>.')[2]}()"  # for messages
         self.namespace = options.namespace or _namespace(_innermost(target))
         self.kind = _kind(target)
         self.is_bound = hasattr(original, "__self__")
@@ -76,14 +82,20 @@ class Function:
         shared = scope is UNSET and state.inherited is None and state.running and state.running.open
         return None if shared else scope
 
-    @property
-    def label(self) -> str:
-        return f"{self.name.rpartition('<locals>.')[2]}()"
-
     def warn(self, cause: object, message: str) -> None:
         first = object()
         if self._warned.setdefault(cause, first) is first:
             warn(f"{self.label}: {message}")
+
+    def ask(self, option: str, callback: Any, argument: Any) -> Any:
+        """Call one of the user's functions whose failure must not fail the call."""
+        try:
+            return callback(argument)
+        except Exception as error:
+            self.warn(
+                option, f"its {option} function raised {type(error).__name__}. {_THEN[option]}"
+            )
+            return None
 
     @contextmanager
     def store_job(self) -> Iterator[None]:

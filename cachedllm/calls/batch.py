@@ -12,11 +12,12 @@ from operator import length_hint
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from cachedllm.call import EXPIRED, Call
+from cachedllm.calls.call import Call
+from cachedllm.calls.lookup import EXPIRED
+from cachedllm.calls.pipeline import MISS, answer_later, complete, look_up
 from cachedllm.clock import ticks
 from cachedllm.drivers import AWAITING
 from cachedllm.errors import ConfigError
-from cachedllm.pipeline import MISS, answer_later, complete, look_up
 
 _REDRAW = 0.1  # seconds
 _LAST_WRITES = 0.3  # after Ctrl-C, for answers that have arrived to reach the store

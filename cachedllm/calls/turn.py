@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
-from cachedllm.call import Call
+from cachedllm.calls import tally
+from cachedllm.calls.call import Call
+from cachedllm.calls.flight import Flight
 from cachedllm.drivers import Blocking, running_loop
-from cachedllm.flight import Flight
 
 _MOST_WAITS = 2  # after this many other calls have come to nothing, a caller runs its own
 
@@ -44,7 +45,7 @@ class Turn:
         flight = self._leading.join()
         if flight is self._leading and await driver.io(flight.take_off):
             if flight.lease.fault:
-                call.fault(flight.lease.fault)
+                tally.fault(call, flight.lease.fault)
             return True  # someone may have finished between our read and our lease
         self._leading = None
         try:

@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from cachedllm import admin, transfer
+from cachedllm import admin
 from cachedllm.admin import EntryInfo, Selection
 from cachedllm.clock import span
 from cachedllm.display import dollars, printable, text_table
-from cachedllm.entry import Entry
 from cachedllm.errors import ConfigError, StoreError
+from cachedllm.results.entry import Entry
 from cachedllm.scope import UNSET, Scope
 from cachedllm.stats import Stats
 from cachedllm.stores import DiskStore
 from cachedllm.stores.guard import Guard
+from cachedllm.tools import transfer
 
 _PAGE = 5000  # rows that are aligned with each other, so that memory stays bounded
 

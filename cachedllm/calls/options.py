@@ -28,9 +28,9 @@ class Options:
     cacheable: Any = True
     cache_if: Callable[[Any], object] | None = None
 
-    def current_revisions(self) -> dict[str, str]:
+    def current_revisions(self, where: str = "") -> dict[str, str]:
         return {
-            name: _label(f"what revisions[{name!r}] returned")(label())
+            name: _label(f"{where}: what revisions[{name!r}] returned")(label())
             if callable(label)
             else label
             for name, label in self.revisions.items()

@@ -5,6 +5,7 @@ import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from cachedllm import clock
 from cachedllm.clock import MICROSECONDS
 from cachedllm.packing import digest, pack, unpack
 from cachedllm.scope import Scope
@@ -53,6 +54,10 @@ class Entry(NamedTuple):
     @property
     def about(self) -> About:
         return About(*unpack(self.details))
+
+    @property
+    def age(self) -> float:
+        return (clock.now() - self.created) / MICROSECONDS
 
     def is_fresh(self, ttl: float | None, now: int) -> bool:
         return ttl is None or -_CLOCK_SKEW <= now - self.created < round(ttl * MICROSECONDS)

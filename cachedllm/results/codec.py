@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cachedllm import kinds
-from cachedllm.classes import Finder, ModelParts, kind_of
 from cachedllm.origins import is_model, is_users_class, type_caches
 from cachedllm.packing import is_unicode, pack, unpack
 from cachedllm.providers.libraries import HEADER_HOLDERS, is_credential
+from cachedllm.results import kinds
+from cachedllm.results.classes import Finder, ModelParts, kind_of
 
 SIZE_LIMIT = 100_000_000
 

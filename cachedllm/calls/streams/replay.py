@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from cachedllm.call import Call
+from cachedllm.calls.call import Call
 from cachedllm.context.flows import End, Source
 from cachedllm.context.state import Passage
 from cachedllm.errors import CachedLLMError, ReplayMissError

@@ -11,7 +11,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 
-from cachedllm import lease
+from cachedllm.calls import lease
 from cachedllm.clock import ticks
 from cachedllm.drivers import running_loop
 from cachedllm.stores.guard import Guard

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from cachedllm.call import Call
+from cachedllm.calls.call import Call
 from cachedllm.keys.names import inside, split_path, without
 from cachedllm.keys.plan import LEFT_OUT
 from cachedllm.origins import is_model

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from cachedllm import clock
-from cachedllm.call import EXPIRED, LOST, OFF, UNCACHEABLE, Call
-from cachedllm.clock import MICROSECONDS, span, ticks
+from cachedllm.calls.call import LOST, OFF, UNCACHEABLE, Call
+from cachedllm.calls.lookup import EXPIRED, examine, fetch
+from cachedllm.calls.marks import named_marks, readable_inputs
+from cachedllm.clock import span, ticks
 from cachedllm.display import html_note, html_table, html_text, printable, text_table
-from cachedllm.entry import Entry, parse
 from cachedllm.keys import files
 from cachedllm.keys.plan import LEFT_OUT
-from cachedllm.marks import named_marks, readable_inputs
+from cachedllm.results.entry import Entry, parse
 
 _MOST_COMPARED = 300  # of the entries with the same prompt, and again of the others
 _PATIENCE = 0.03  # seconds, for each of those
@@ -66,20 +67,20 @@ class Explanation:
 def explain(call: Call, with_values: bool = True) -> Explanation:
     """For a call that has been prepared."""
     marks = named_marks(call)
-    data = call.fetch()
-    entry, served = parse(call.address, data), call.examine(data)
+    data = fetch(call)
+    entry, served = parse(call.address, data), examine(call, data)
     differences: list[list[str]] = []
     if call.bypass:
         verdict = f"would run uncached, because {_BYPASSES[call.bypass]}."
     elif call.bust:
         verdict = "would run and replace its entry, because bust is on."
     elif entry and served:
-        left = call.ttl and call.ttl - _age(entry)
+        left = call.ttl and call.ttl - entry.age
         expiry = f"expires in {span(left)}" if left and not call.replay else "does not expire"
-        verdict = f"would hit. The entry is {span(_age(entry))} old and {expiry}."
+        verdict = f"would hit. The entry is {span(entry.age)} old and {expiry}."
     elif entry and call.objection == EXPIRED:
         verdict = (
-            f"would miss. Its entry has expired: it is {span(_age(entry))} old, and the TTL is "
+            f"would miss. Its entry has expired: it is {span(entry.age)} old, and the TTL is "
             f"{span(call.ttl or 0)}. A longer ttl would serve it."
         )
     elif entry:
@@ -89,7 +90,7 @@ def explain(call: Call, with_values: bool = True) -> Explanation:
         ]
     elif nearest := _nearest(call, marks):
         stale = "" if call.replay or nearest.is_fresh(call.ttl, clock.now()) else ", and expired"
-        verdict = f"would miss. The nearest entry ({span(_age(nearest))} old{stale}) differs in:"
+        verdict = f"would miss. The nearest entry ({span(nearest.age)} old{stale}) differs in:"
         differences = _differences(call, marks, nearest, with_values)
     elif call.faulted:
         verdict = "would miss, because the store is failing."
@@ -110,10 +111,6 @@ def explain(call: Call, with_values: bool = True) -> Explanation:
     )
 
 
-def _age(entry: Entry) -> float:
-    return (clock.now() - entry.created) / MICROSECONDS
-
-
 def _left_out(call: Call) -> Iterator[tuple[str, str]]:
     yield from ((".".join(path), "ignored") for path in call.function.options.ignore)
     if call.label is not None:
@@ -131,7 +128,7 @@ def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
 def _nearest(call: Call, marks: dict[str, str]) -> Entry | None:
     """Those with the same prompt lie side by side, so a large store is never read whole."""
     ranked = []
-    for prefix in (call.address.removesuffix(call.key or ""), call.prefix):
+    for prefix in (call.address.removesuffix(call.key or ""), call.address.rsplit(":", 2)[0] + ":"):
         deadline = ticks() + _PATIENCE
         for address, data in islice(
             () if call.faulted else call.store.rows(prefix), _MOST_COMPARED

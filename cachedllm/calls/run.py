@@ -4,20 +4,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cachedllm import clock
-from cachedllm.advice import advise
-from cachedllm.call import LOST, UNCACHEABLE, Call
-from cachedllm.clock import MICROSECONDS, ticks
-from cachedllm.codec import Encoder, UnstorableError
+from cachedllm.calls import tally
+from cachedllm.calls.advice import advise
+from cachedllm.calls.call import LOST, UNCACHEABLE, Call
+from cachedllm.calls.lookup import accepts
+from cachedllm.calls.marks import named_marks, readable_inputs
+from cachedllm.calls.worth import judge
+from cachedllm.clock import ticks
 from cachedllm.context import hooks
 from cachedllm.context.state import Passage, Running
-from cachedllm.entry import About, Entry, parse
-from cachedllm.errors import KeyFieldError, StoreError
+from cachedllm.errors import StoreError
 from cachedllm.keys import files
 from cachedllm.keys.outcomes import fallbacks
-from cachedllm.marks import named_marks, readable_inputs
 from cachedllm.packing import pack
+from cachedllm.results.codec import Encoder, UnstorableError
+from cachedllm.results.entry import About, Entry, parse
 from cachedllm.scope import UNSET
-from cachedllm.worth import judge
 
 
 class Run:
@@ -91,8 +93,8 @@ class Run:
             return True
         try:
             name = call.function.keyer.changed_by_call(call.request, call.bind()[1])
-        except KeyFieldError:
-            name = "an argument"
+        except Exception:  # it could be read before
+            name = "an input"
         if name:
             self.refuse(
                 ("changed", name),
@@ -119,7 +121,7 @@ class Run:
     ) -> bool:
         """What `cache_if` says of the values, or else what the default rule said."""
         if self.call.function.options.cache_if:
-            return self.call.accepts(values(), is_stream)
+            return accepts(self.call, values(), is_stream)
         if fallback:
             self.refuse(
                 "fallback",
@@ -182,7 +184,7 @@ class Run:
                 return False
             store.set(call.address, data, life)
         except StoreError as error:
-            call.fault(error, " The old answer may remain after this bust." * call.bust)
+            tally.fault(call, error, " The old answer may remain after this bust." * call.bust)
         return True
 
     def timed(self, began: float) -> None:
@@ -191,7 +193,7 @@ class Run:
 
 def extend_life(call: Call, entry: Entry) -> None:
     """A reader with a longer TTL keeps the entry for that long."""
-    left = call.ttl and call.ttl - (call.now - entry.created) / MICROSECONDS
+    left = call.ttl and call.ttl - entry.age
     try:
         if call.store.get(call.address) == call.seen:
             data = entry._replace(ttl=call.ttl).to_bytes()

@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from cachedllm.codec import Encoder, Unbuilt, UnstorableError, decode
-from cachedllm.entry import FORMAT, About, Entry
 from cachedllm.errors import CachedLLMError, ConfigError
 from cachedllm.packing import pack
+from cachedllm.results.codec import Encoder, Unbuilt, UnstorableError, decode
+from cachedllm.results.entry import FORMAT, About, Entry
 from cachedllm.stores.guard import Guard
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

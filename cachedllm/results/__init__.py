@@ -1,0 +1,1 @@
+"""What is stored: results as bytes, and the entry around them."""
