@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Literal
 
+from cachedllm.environment import raw, raw_name
 from cachedllm.errors import ConfigError, ScopeError
 from cachedllm.scope import UNSET, ScopeOption, as_scope
 from cachedllm.stats import CallInfo
@@ -155,16 +156,13 @@ def forced(**settings: Any) -> Iterator[None]:
         _settings.cache_clear()
 
 
-# Read on every call. `os.environ.get` takes most of a microsecond for a name that is not set.
 _VARIABLES = {name: f"CACHEDLLM_{name.upper()}" for name in ("store", "ttl", "mode", "secret")}
-_environ: Any = os.environ
-_raw = _environ._data.get
-_STORE, _TTL, _MODE, _SECRET = map(_environ.encodekey, _VARIABLES.values())
+_STORE, _TTL, _MODE, _SECRET = map(raw_name, _VARIABLES.values())
 
 
 def current(sent: Sent = ()) -> Settings:
     """The same object until something changes. `sent` came with work from another process."""
-    return _settings(sent, _raw(_STORE), _raw(_TTL), _raw(_MODE), _raw(_SECRET))
+    return _settings(sent, raw(_STORE), raw(_TTL), raw(_MODE), raw(_SECRET))
 
 
 @lru_cache(16)
@@ -172,7 +170,7 @@ def _settings(sent: Sent, *environment: object) -> Settings:
     settings = _configured | {name: value for name, value in sent if value is not UNSET} | _forced
     incomplete = any(name not in settings for name, _ in sent)
     for name, variable in _VARIABLES.items():
-        text = _environ.get(variable)
+        text = os.environ.get(variable)
         # A blank secret is an error: it is usually one that failed to arrive.
         if name not in settings and text is not None and (text.strip() or name == "secret"):
             settings |= checked(variable, _CHECKS, {name: _parse(name, text)})

@@ -30,6 +30,14 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def join_utf8(texts: list[str]) -> bytes:
+    """Each is encoded first, or one emoji would widen them all."""
+    try:
+        return b"".join(map(str.encode, texts))
+    except UnicodeEncodeError:
+        return b"".join(map(utf8, texts))
+
+
 def is_unicode(text: str) -> bool:
     """Whether the text is free of lone surrogates."""
     return text.isascii() or text.encode("utf-8", "ignore") == utf8(text)

@@ -242,11 +242,11 @@ def test_damage_behind_a_good_checksum_never_crashes(tampered):
     good, address, hits = tampered
     dice, entry = random.Random(1), parse(address, good)
     for _ in range(3000):
-        body = bytearray(good[8:])
+        body = bytearray(good[:-4])
         body[dice.randrange(len(body))] = dice.randrange(256)
-        hits(good[:4] + zlib.crc32(body).to_bytes(4) + body)
-    for name, junk in itertools.product(entry._fields, (None, "x", -1, [[1]], {"a": 1}, b"")):
-        hits(entry._replace(**{name: junk}).to_bytes())
+        hits(bytes(body) + zlib.crc32(body).to_bytes(4, "little"))
+    for name, junk in itertools.product(entry.__slots__, (None, "x", -1, [[1]], {"a": 1}, b"")):
+        hits(dataclasses.replace(entry, **{name: junk}).to_bytes())
     assert hits(good) == (True, Item(name="a"))
 
 
@@ -262,6 +262,6 @@ def test_damage_behind_a_good_checksum_never_crashes(tampered):
 )
 def test_an_entry_cannot_import_or_call_what_it_likes(tampered, name):
     good, address, hits = tampered
-    forged = parse(address, good)._replace(values=[pack([[name, ["exit 1"]], [[0]]])])
+    forged = dataclasses.replace(parse(address, good), values=[pack([[name, ["exit 1"]], [[0]]])])
     assert hits(forged.to_bytes()) == (False, Item(name="a"))
     assert not {"this", "openai.cli"} & set(sys.modules)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import itemgetter
 
 from cachedllm import clock
 from cachedllm.calls.call import LOST, OFF, UNCACHEABLE, Call
@@ -16,6 +17,7 @@ from cachedllm.results.entry import Entry, parse
 
 _MOST_COMPARED = 300  # of the entries with the same prompt, and again of the others
 _PATIENCE = 0.03  # seconds, for each of those
+_RANK = itemgetter(0, 1, 2)  # the fewest differences, then the newest
 _SHOWN = 60  # characters of a kept input
 _BYPASSES = {
     OFF: 'the mode is "off"',
@@ -139,9 +141,9 @@ def _nearest(call: Call, marks: dict[str, str]) -> Entry | None:
                 )
             if ticks() > deadline:
                 break
-        if ranked and min(ranked)[0] <= 1:
+        if ranked and min(ranked, key=_RANK)[0] <= 1:
             break
-    return min(ranked)[-1] if ranked else None
+    return min(ranked, key=_RANK)[-1] if ranked else None
 
 
 def _differences(

@@ -1,6 +1,7 @@
 """One call after its miss: the function runs, and its result is kept if it should be."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cachedllm import clock
@@ -196,7 +197,7 @@ def extend_life(call: Call, entry: Entry) -> None:
     left = call.ttl and call.ttl - entry.age
     try:
         if call.store.get(call.address) == call.seen:
-            data = entry._replace(ttl=call.ttl).to_bytes()
+            data = replace(entry, ttl=call.ttl).to_bytes()
             call.store.set(call.address, data, call.store.life(left))
     except StoreError:
         pass  # a read-only store serves its hits all the same

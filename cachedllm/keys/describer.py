@@ -1,7 +1,8 @@
 """Values as marks: bytes that are equal only if the values are. Never `repr`, `hash` or pickle.
 
-A value is described as a tree of plain data, in which every list starts with a tag. Its mark is
-that tree packed or, if that is long, a digest of it. Marks can be joined without ambiguity.
+A value is described as a tree of plain data, in which every list starts with a tag, or with the
+length of a text. Such texts are kept aside and hashed all at once, which is much the fastest way.
+The mark is the packed tree with its texts or, if that is long, a digest. Marks join unambiguously.
 """
 
 import inspect
@@ -25,11 +26,11 @@ from cachedllm.keys.refusals import (
     subscript,
 )
 from cachedllm.origins import is_users, is_users_class, module_of, per_type, short_name
-from cachedllm.packing import digest, pack, utf8
+from cachedllm.packing import digest, join_utf8, pack
 from cachedllm.providers.libraries import is_api_key
 from cachedllm.results import kinds
 
-_LONG = 512  # longer text is hashed where it lies, which is faster than packing it
+_LONG = 512
 _SCALARS = frozenset((int, bool, type(None)))
 _NUMBERS = _SCALARS | {float}
 
@@ -44,7 +45,17 @@ class Describer:
     Arguments come first, and one that cannot be described is refused. Reads never are.
     """
 
-    __slots__ = ("_careful", "_name", "_seen", "files", "in_argument", "met", "notes", "root")
+    __slots__ = (
+        "_careful",
+        "_name",
+        "_seen",
+        "_texts",
+        "files",
+        "in_argument",
+        "met",
+        "notes",
+        "root",
+    )
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -56,18 +67,19 @@ class Describer:
 
     def mark(self, name: str, value: Any) -> bytes:
         if type(value) is str and len(value) < _LONG:
-            return pack((value,))
+            return pack((value, None))
         if type(value) is Mark:
             return bytes(value)
         self._name = name
         self._seen: dict[int, tuple[Any, Any]] = {}
+        self._texts: list[str] = []
         try:
             return self._seal(self._describe(value, 0))
         except TooDeepError:
             if self.in_argument:
                 raise
         # A read may contain itself. Looking out for that is slow, so only now do we.
-        self._seen, self._careful = {}, True
+        self._seen, self._texts, self._careful = {}, [], True
         try:
             return self._seal(self._describe(value, 0))
         except TooDeepError:
@@ -78,7 +90,10 @@ class Describer:
     def _describe(self, value: Any, depth: int) -> Any:
         cls = type(value)
         if cls is str:
-            return value if len(value) < _LONG else ["text", self._digest(utf8(value))]
+            if len(value) < _LONG:
+                return value
+            self._texts.append(value)
+            return (len(value),)
         if cls in _NUMBERS:
             return value
         if depth >= MAX_DEPTH:
@@ -96,26 +111,23 @@ class Describer:
         tree: list[Any] = ["list" if type(items) is list else "tuple"]
         if len(items) > 16 and type(items[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, items)):
             return [*tree, *items]
-        texts = []
+        texts = self._texts
         for item in items:
-            if (  # The usual message. The texts of a conversation are hashed all at once.
+            if (  # the usual message
                 type(item) is dict
                 and len(item) == 2
                 and type(role := item.get("role")) is str
                 and type(text := item.get("content")) is str
             ):
                 texts.append(text)
-                tree.append(("message", role, len(text)))
+                tree.append((len(text), role))
                 continue
             try:
                 tree.append(self._describe(item, depth))
             except RefusedError as refusal:
                 refusal.path.append(f"[{len(tree) - 1}]")
                 raise
-        if not texts:
-            return tree
-        text = "".join(texts)
-        return ["chat", tree, text if len(text) < _LONG else self._digest(utf8(text))]
+        return tree
 
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> Any:
         tree = {}
@@ -145,7 +157,9 @@ class Describer:
         address = id(value)
         if address not in self._seen:
             self._seen[address] = value, ["cycle", len(self._seen)]
+            outer, self._texts = self._texts, []
             self._seen[address] = value, ["object", self._seal(self._parts(value, depth))]
+            self._texts = outer
         return self._seen[address][1]
 
     def _parts(self, value: Any, depth: int) -> Any:
@@ -155,7 +169,8 @@ class Describer:
         if cls is list or cls is tuple:
             return self._sequence(value, depth + 1)
         if cls is set or cls is frozenset:
-            return [cls.__name__, *sorted(pack(self._describe(v, depth + 1)) for v in list(value))]
+            members = [self._seal(self._describe(member, depth + 1)) for member in list(value)]
+            return [cls.__name__, *sorted(members)]
         about = _about(cls, self.in_argument)
         if about.is_code:
             return self._code(value, depth)
@@ -231,7 +246,12 @@ class Describer:
         return len(namesakes) - 1
 
     def _seal(self, tree: Any) -> bytes:
-        packed = pack((tree,))  # so it starts with 0x91, and never with 0xc1
+        texts, self._texts = self._texts, []
+        text = join_utf8(texts) if texts else None
+        if text and len(text) > _LONG:
+            packed = pack((tree, None, self._digest(text)))
+        else:
+            packed = pack((tree, text))  # an array, which never starts with 0xc1
         return packed if len(packed) <= _LONG else b"\xc1" + self._digest(packed)
 
     def _digest(self, data: bytes) -> bytes:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from cachedllm import environment
 from cachedllm.keys import contents
 from cachedllm.keys.names import Paths, inside, split_path
 from cachedllm.keys.own_state import Written
@@ -121,4 +122,4 @@ def _reader(name: str) -> Callable[[Any], Any]:
     module, dot, attribute = name.rpartition(".")
     if dot and module in libraries.ENDPOINT_SETTINGS:
         return lambda _: getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
-    return lambda os: os.environ.get(name)
+    return environment.reader(name)

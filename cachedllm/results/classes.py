@@ -100,7 +100,7 @@ def _model(cls: Any) -> Kind:
         model = object.__new__(cls)
         fields, given, extra, private = parts
         set_fields(model, fields)
-        set_given(model, set(given))
+        set_given(model, {*given})
         set_extra(model, extra)
         set_private(model, private)
         return model

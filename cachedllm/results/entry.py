@@ -1,9 +1,10 @@
 """What is stored for one answer, and under which address."""
 
 import re
-import zlib
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from cachedllm import clock
 from cachedllm.clock import MICROSECONDS
@@ -15,6 +16,7 @@ ENTRIES = "entry:"
 _MAGIC = b"CLM" + bytes([FORMAT])
 _ADDRESS = re.compile(r"entry:\w{16}:\w{16}:[0-9a-f]*:[0-9a-f]{64}")
 _USAGE = [str, int, int, int, int]
+_INTACT = 0x2144DF1C  # the CRC-32 of any data that ends with its own CRC-32
 _CLOCK_SKEW = 5 * MICROSECONDS  # how far ahead of ours the writer's clock may be
 
 
@@ -34,7 +36,8 @@ class About(NamedTuple):
         return Scope.of(self.scope) if self.scope else None
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     address: str
     created: int  # microseconds since 1970
     ttl: float | None  # the longest that a writer or reader has asked for
@@ -95,19 +98,16 @@ class Entry(NamedTuple):
             return False
 
     def to_bytes(self) -> bytes:
-        body = pack(list(self))
-        return b"".join((_MAGIC, zlib.crc32(body).to_bytes(4), body))
+        data = _MAGIC + pack([getattr(self, field.name) for field in fields(self)])
+        return data + crc32(data).to_bytes(4, "little")
 
 
-def parse(address: str, data: Any) -> Entry | None:
+def parse(address: str, data: bytes | None) -> Entry | None:
     """None if the data is missing, damaged, of another format or written for another address."""
-    if type(data) is not bytes or not data.startswith(_MAGIC):
-        return None
-    body = memoryview(data)[8:]
-    if zlib.crc32(body) != int.from_bytes(data[4:8]):
+    if data is None or data[:4] != _MAGIC or crc32(data) != _INTACT:
         return None
     try:
-        entry = Entry._make(unpack(body))
+        entry = Entry(*unpack(memoryview(data)[4:-4]))
         return entry if entry.address == address and entry.is_usable() else None
     except (ValueError, TypeError):
         return None

@@ -69,6 +69,7 @@ class Database(diskcache.Cache):  # type: ignore[misc]
         )
         self.sql: Any = self._connection.execute
         self._sql = self._sql_retry = self.sql
+        self._reader = self._connection.cursor()
 
     def prepare(self, create: bool) -> bool:
         """Set the connection up. False if there are no tables yet, and none are to be created."""
@@ -124,7 +125,7 @@ class Database(diskcache.Cache):  # type: ignore[misc]
 
     def get(self, key: str) -> bytes | None:
         """diskcache's query, less the four columns that we never use: a tenth of a small hit."""
-        for (value,) in self.sql(_GET, (key, time.time())).fetchall():
+        for (value,) in self._reader.execute(_GET, (key, time.time())).fetchall():
             return value if type(value) is bytes else b""
         return None
 

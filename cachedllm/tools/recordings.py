@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ class Recording(DiskStore):
     @cached_property
     def recorded(self) -> dict[str, bytes]:
         entries = read_entries(self.file) if self.file.exists() else ()
-        return {entry.address: entry._replace(ttl=None).to_bytes() for entry in entries}
+        return {entry.address: replace(entry, ttl=None).to_bytes() for entry in entries}
 
     def get(self, key: str) -> bytes | None:
         return super().get(key) or self.recorded.get(key)

@@ -163,6 +163,14 @@ def wide(scale, redis_url):
         kinds = [HumanMessage, AIMessage] * (4 * scale)
         return {"messages": [kind(text(dice, 500)) for kind in kinds]}
 
+    def tool_turns(dice):
+        request = conversation(8 * scale, 1000)(dice)
+        for number, message in enumerate(request["messages"][::2]):
+            call = {"id": f"c{number}", "function": {"name": "find", "arguments": text(dice, 60)}}
+            message |= {"role": "tool", "tool_call_id": call["id"]}
+            request["messages"][2 * number + 1] |= {"content": None, "tool_calls": [call]}
+        return request
+
     def chunked():
         provider.reply = Reply(text="word " * 200 * scale, chunks=200 * scale)
         return contextlib.nullcontext()
@@ -178,6 +186,7 @@ def wide(scale, redis_url):
         "30 tool schemas": Workload(
             chat_with, with_extra(lambda: [tool(n) for n in range(30 * scale)]), count
         ),
+        "tool-call messages": Workload(chat, tool_turns, count),
         "LangChain messages and model": Workload(through_langchain, langchain_messages, count),
         "non-ASCII text": Workload(
             chat, conversation(8 * scale, 500, letters="漢字かなé😀 "), count
