@@ -3,10 +3,15 @@
 from hashlib import sha256
 from typing import Any
 
+import ormsgpack
 from blake3 import blake3
 from ormsgpack import Ext, MsgpackEncodeError, packb, unpackb
 
 _TEXT, _INTEGER, _PAIRS = range(3)
+_EXACT = sum(
+    getattr(ormsgpack, f"OPT_PASSTHROUGH_{kind}")
+    for kind in ("DATACLASS", "DATETIME", "ENUM", "SUBCLASS", "TUPLE", "UUID")
+)
 
 
 def pack(tree: Any, option: int | None = None) -> bytes:
@@ -15,6 +20,14 @@ def pack(tree: Any, option: int | None = None) -> bytes:
         return packb(tree, option=option)
     except MsgpackEncodeError:
         return packb(_escape(tree), option=option)
+
+
+def pack_if_plain(value: Any) -> bytes | None:
+    """None unless it is made of exactly the types that JSON has, and bytes."""
+    try:
+        return packb(value, option=_EXACT)
+    except MsgpackEncodeError:
+        return None
 
 
 def unpack(data: bytes | memoryview) -> Any:
@@ -31,11 +44,9 @@ def utf8(text: str) -> bytes:
 
 
 def join_utf8(texts: list[str]) -> bytes:
-    """Each is encoded first, or one emoji would widen them all."""
-    try:
-        return b"".join(map(str.encode, texts))
-    except UnicodeEncodeError:
-        return b"".join(map(utf8, texts))
+    if all(map(str.isascii, texts)):
+        return "".join(texts).encode()
+    return b"".join(map(utf8, texts))  # or one emoji would widen them all
 
 
 def is_unicode(text: str) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import uuid
+from contextlib import closing
 
 import pytest
 from freezegun import freeze_time
@@ -187,6 +188,23 @@ def test_a_block_decorates_every_kind_of_function():
         return [await coroutine(), *[answer async for answer in async_generator()]]
 
     assert [as_alice(ask)(), *generator(), *asyncio.run(main())] == ["answer 1"] * 4
+
+
+def test_plain_generators_that_take_turns_never_mix_their_scopes():
+    ask = counting()
+
+    def session(tenant):
+        with cache_context(scope=tenant):
+            yield ask("first")
+            yield ask("second")
+
+    def take_turns():
+        with closing(session("acme")) as acme, closing(session("globex")) as globex:
+            return [next(each) for each in (acme, globex, acme, globex)]
+
+    with pytest.warns(CacheWarning, match="lost its context"):
+        assert len(set(take_turns())) == 4
+    assert [entry.scope for entry in entries()] == [ACME]
 
 
 def test_a_coroutine_keeps_the_block_that_it_was_called_in():

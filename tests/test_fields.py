@@ -185,6 +185,9 @@ def test_no_two_different_arguments_share_a_key():
         *(bedrock(), bedrock("us-east-1"), gemini(), gemini(url="http://127.0.0.1:2")),
         *(httpx.Client(base_url="http://a"), httpx.Client(base_url="http://b"), Mock(), Mock()),
         *(ChatOpenAI(api_key="k"), ChatOpenAI(api_key="k", temperature=0), int, str, len, max),
+        *(OSError(2, "gone", "a"), OSError(2, "gone", "b")),
+        *([{"parameters": part}] for part in (1, True, [1], (1,), "red", Colour.RED, "\ud800")),
+        *([{"parameters": dict.fromkeys(order)}] for order in ("ab", "ba")),
         *(list[int], list[str], Literal["a"], Literal["b"], int | None, re.compile("a")),
     ]
     seen = {}
@@ -312,6 +315,7 @@ def nested(levels):
         (lambda: float("nan"), "prompt is NaN"),
         (lambda: np.float32("nan"), "prompt is NaN"),
         (lambda: {"config": {"temperature": float("inf")}}, r'\["temperature"\] is infinite'),
+        (lambda: [{"function": {"top_p": float("nan")}}], r'\["top_p"\] is NaN'),
         (lambda: [Plain(top_p=float("nan"))], r"prompt\[0\]\.top_p is NaN"),
     ],
 )
@@ -381,6 +385,16 @@ def test_a_misspelt_ignore_is_pointed_out():
     answer = cached_llm_call(ignore=("requestid",))(lambda prompt, request_id: "answer")
     with pytest.warns(CacheWarning, match="ignore names 'requestid'"):
         answer("hi", 1)
+
+
+def test_only_a_header_is_taken_for_a_bearer_token():
+    sent = {"Authorization": "Bearer one", "topic": "Bearer bonds"}
+    answer = cached_llm_call(lambda: str(sent))
+    before = answer.cache_key()
+    sent["Authorization"] = "Bearer two"
+    assert answer.cache_key() == before
+    sent["topic"] = "Bearer shares"
+    assert answer.cache_key() != before
 
 
 SYSTEM = "Be brief."

@@ -7,6 +7,7 @@ import random
 import sys
 import threading
 import warnings
+import weakref
 import zlib
 from collections import Counter, defaultdict, deque
 from datetime import datetime
@@ -169,6 +170,11 @@ def cyclic():
     return items
 
 
+class Dots(dict):
+    __slots__ = ()
+    __getattr__ = dict.__getitem__
+
+
 class Text(str):
     pass
 
@@ -176,9 +182,11 @@ class Text(str):
 @pytest.mark.parametrize(
     ("make", "why"),
     [
-        (lambda: {"lock": threading.Lock()}, r"holds a lock.*register\(lock, dump="),
-        (lambda: Text("a"), "holds a Text"),
+        (lambda: {"lock": threading.Lock()}, r"type lock.*register\(lock, dump="),
+        (lambda: Text("a"), "type Text"),
         (lambda: np.array([object()]), "raised TypeError"),
+        (Dots, "raised KeyError"),
+        (lambda: [weakref.proxy(Counted(1))], "raised ReferenceError"),
         (cyclic, "contains itself"),
         (lambda: bytes(100_000_001), "over 100 MB"),
     ],

@@ -146,6 +146,9 @@ def _seal(run: Run, result: Any) -> bytes | None:
             "        yield from stream.text_stream\nThat is cached",
         )
         return None
+    except Exception as error:  # a result may do anything when it is looked at
+        run.refuse("unreadable", f"looking at it raised {type(error).__name__}")
+        return None
     finally:
         run.end()
 

@@ -1,5 +1,8 @@
 """`cache_context` and `carry`."""
 
+import inspect
+import sys
+import traceback
 from collections.abc import Awaitable, Callable
 from contextvars import Token
 from typing import Any, Literal, TypeVar, cast
@@ -18,6 +21,7 @@ from cachedllm.context.state import (
     Visit,
 )
 from cachedllm.errors import ConfigError
+from cachedllm.origins import package
 from cachedllm.scope import UNSET, ScopeOption
 from cachedllm.wrapper import Wrapper
 
@@ -84,6 +88,9 @@ class cache_context:
     def __enter__(self) -> Block:
         block, visit, before = Block(), Visit(opener=self), CURRENT.get()
         outer, changes = self._inside(block)
+        if "scopes" in changes:
+            visit.generator, paused = _generators(sys._getframe(1), before.visits)
+            changes["stray"] = outer.stray + paused
         state = outer.visited(visit, vouches="scopes" in changes, **changes)
         self._entered[visit] = before, CURRENT.set(state)
         if self._options.get("scope") is not None:
@@ -95,7 +102,7 @@ class cache_context:
         ours = [visit for visit in visits if visit in self._entered]
         visit = (ours or list(self._entered))[-1]
         before, token = self._entered.pop(visit)
-        visit.open = False
+        visit.open, visit.generator = False, None
         OPEN_SCOPES.discard(visit)
         try:
             if ours:
@@ -128,6 +135,20 @@ class cache_context:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_options": self._options, "_entered": {}}
+
+
+def _generators(frame: Any, visits: tuple[Visit, ...]) -> tuple[Any, tuple[Visit, ...]]:
+    """The generator that opens a block, if one does, and the blocks of others that are paused.
+
+    Plain generators share their consumer's context, so one would resume in the other's scope.
+    """
+    frame = frame.f_back if frame.f_code.co_name == "__aenter__" else frame
+    if not frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+        return None, ()
+    stack = [each for each, _ in traceback.walk_stack(frame)]
+    if stack[1:] and package(stack[1].f_globals.get("__name__")) in ("contextlib", "pytest"):
+        return None, ()  # it yields in order to lend its block
+    return frame, tuple(it for it in visits if it.generator and it.generator not in stack)
 
 
 def carry(function: F) -> F:

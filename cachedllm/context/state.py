@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from cachedllm.config import Mode, Sent
@@ -30,6 +31,7 @@ class Visit:
 
     open: bool = True
     opener: object = None  # the `cache_context`, if a `with` statement entered it
+    generator: FrameType | None = None  # that holds that statement, and may yield inside it
 
 
 @dataclass(eq=False)

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
 from functools import partial
-from operator import attrgetter
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, MethodType, MethodWrapperType
 from typing import Any
@@ -132,7 +131,7 @@ def _by_structure(cls: type, by_attributes: bool, in_argument: bool) -> Content:
                 _with_attributes, media.array if "numpy" in name else kinds.KINDS[name].dump
             )
     if issubclass(cls, BaseException):
-        return partial(_with_attributes, attrgetter("args"))
+        return partial(_with_attributes, lambda error: [error.args, str(error)])
     if issubclass(cls, MappingView):
         return list
     if issubclass(cls, Mapping) and package(cls.__module__) in _IN_MEMORY_MAPPINGS:

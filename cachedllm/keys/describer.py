@@ -26,8 +26,8 @@ from cachedllm.keys.refusals import (
     subscript,
 )
 from cachedllm.origins import is_users, is_users_class, module_of, per_type, short_name
-from cachedllm.packing import digest, join_utf8, pack
-from cachedllm.providers.libraries import is_api_key
+from cachedllm.packing import digest, join_utf8, pack, pack_if_plain
+from cachedllm.providers.libraries import is_key
 from cachedllm.results import kinds
 
 _LONG = 512
@@ -111,6 +111,8 @@ class Describer:
         tree: list[Any] = ["list" if type(items) is list else "tuple"]
         if len(items) > 16 and type(items[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, items)):
             return [*tree, *items]
+        if items and type(items[0]) is dict and (packed := _packed_tools(items)):
+            return [*tree, ["tools", self._digest(packed)]]
         texts = self._texts
         for item in items:
             if (  # the usual message
@@ -136,7 +138,7 @@ class Describer:
                 return ["pairs", self._sequence([list(pair) for pair in mapping.items()], depth)]
             cls = type(item)
             if cls is str and len(item) < _LONG:
-                secret = not self.in_argument and (is_api_key(name) or item.startswith("Bearer "))
+                secret = not self.in_argument and is_key(name, item)
                 tree[name] = None if secret else item
             elif cls in _SCALARS:
                 tree[name] = item
@@ -149,8 +151,9 @@ class Describer:
                     attribute = type(mapping) is Attributes
                     refusal.path.append(f".{name}" if attribute else subscript(name))
                     raise
-        is_message = type(tree.get("role")) is str and not _MESSAGE_PARTS.isdisjoint(tree)
-        return dict(sorted(tree.items())) if is_message else tree
+        if "role" in tree and type(tree["role"]) is str and not _MESSAGE_PARTS.isdisjoint(tree):
+            return {name: tree[name] for name in sorted(tree)}
+        return tree
 
     def _object(self, value: Any, depth: int) -> Any:
         """Each is described once, so that shared parts cost nothing more and cycles end."""
@@ -261,6 +264,17 @@ class Describer:
 
 
 _MESSAGE_PARTS = frozenset(("content", "parts", "tool_calls", "function_call"))
+_TOOL_PARTS = frozenset(("function", "parameters", "input_schema"))
+# As MessagePack spells them: a message's role, and a sampling parameter that is a float.
+_NEEDS_A_WALK = b"\xa4role", b"temperature\xcb", b"top_p\xcb"
+
+
+def _packed_tools(items: Any) -> bytes | None:
+    """Tool schemas are many tiny values, which pack ten times as fast as they are walked."""
+    if _TOOL_PARTS.isdisjoint(items[0]):
+        return None
+    packed = pack_if_plain(items)
+    return None if packed is None or any(map(packed.__contains__, _NEEDS_A_WALK)) else packed
 
 
 class _About(NamedTuple):

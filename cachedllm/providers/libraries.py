@@ -188,5 +188,10 @@ def is_credential(name: str) -> bool:
     return is_api_key(name) or _SECRET.fullmatch(name) is not None
 
 
+def is_key(name: str, text: str) -> bool:
+    """Whether an item of a dict that the code reads is an API key, by name or as a header."""
+    return is_api_key(name) or (text.startswith("Bearer ") and name.lower() == "authorization")
+
+
 def is_transport(name: str) -> bool:
     return _TRANSPORT.fullmatch(name) is not None

@@ -107,7 +107,7 @@ class Encoder:
             dumper = self._finder().name(cls), kind.dump
         else:
             raise UnstorableError(
-                f"it holds a {cls.__qualname__}, which cannot be rebuilt. Return plain data, a "
+                f"it holds a value of type {cls.__qualname__}, which cannot be rebuilt. Return plain data, a "
                 f"dataclass or a pydantic model, or call "
                 f"register({cls.__name__}, dump=..., load=...)"
             )

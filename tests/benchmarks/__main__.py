@@ -60,7 +60,7 @@ def bills_table(names, wanted):
     callers = bills.in_threads, bills.in_tasks, bills.in_processes
     table("", "50 threads", "50 tasks", "16 processes", "wrong, of 20", "first hit, ms")
     for name in [name for name in names if name in DECORATORS]:
-        counts = [bills.model_calls(name, each) or "fails" for each in callers]
+        counts = [bills.model_calls(name, each) or "n/a" for each in callers]
         row(name, *counts, bills.wrong_answers(name), figure(bills.first_hit(name)))
 
 

@@ -72,6 +72,8 @@ def in_processes(name, directory, url):
 
 def model_calls(name, callers):
     """How many requests one question costs, or None if the cache cannot be used this way."""
+    if name == "cashews" and callers is in_threads:
+        return None  # it hangs when several event loops share it
     with Provider() as provider, tempfile.TemporaryDirectory() as directory:
         provider.reply = Reply(delay=1)
         try:

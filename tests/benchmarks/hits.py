@@ -68,6 +68,8 @@ def time_round(function, batch, threads):
 def measure(workload, names):
     """The median round of each cache that can do the job. The first round fills the store."""
     times = {name: [] for name in names if name in (workload.only or names)}
+    if workload.threads > 1:
+        times.pop("cashews", None)  # it hangs when several event loops share it
     with contextlib.ExitStack() as stack:
         functions = {}
         for number in range(ROUNDS + 1):

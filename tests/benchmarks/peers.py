@@ -42,7 +42,7 @@ def cashews(directory):
         async def awaitable(*args, **kwargs):
             return function(*args, **kwargs)
 
-        return cache(ttl=3600, lock=True)(function if is_async(function) else awaitable)
+        return cache(ttl=3600)(function if is_async(function) else awaitable)
 
     return decorate
 

@@ -152,7 +152,7 @@ def image(dice, size):
 
 def wide(scale, redis_url):
     """The other interfaces and shapes of input, at a size of 1 or 10."""
-    talk, count = conversation(8 * scale, 500), 200 // scale
+    talk, count = conversation(8 * scale, 500), 100
     fields = {f"f{n}": (list[Line], Field(description=f"Part {n}")) for n in range(5 * scale)}
     schema = globals()["Report"] = create_model("Report", __module__=__name__, **fields)
 
@@ -191,7 +191,7 @@ def wide(scale, redis_url):
         "non-ASCII text": Workload(
             chat, conversation(8 * scale, 500, letters="漢字かなé😀 "), count
         ),
-        "100 kB base64 image": Workload(chat, lambda dice: image(dice, 75_000 * scale), count),
+        "100 kB base64 image": Workload(chat, lambda dice: image(dice, 75_000 * scale), 30),
         "100 embeddings": Workload(
             embed, lambda dice: {"texts": [text(dice, 200) for _ in range(100 * scale)]}, 3
         ),
@@ -201,6 +201,6 @@ def wide(scale, redis_url):
         "stream of 200 chunks": Workload(stream, talk, 5, around=chunked, only=ours),
         "encrypted": Workload(chat, talk, count, settings={"secret": "benchmark"}),
         "Redis": Workload(chat, talk, count, settings={"store": redis_url}, only=ours),
-        "8 threads": Workload(chat, talk, 4 * count, threads=8),
+        "8 threads": Workload(chat, talk, 8 * count, threads=8),
         "miss": Workload(chat, talk, count, misses=True),
     }
