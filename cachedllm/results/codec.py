@@ -107,8 +107,8 @@ class Encoder:
             dumper = self._finder().name(cls), kind.dump
         else:
             raise UnstorableError(
-                f"it holds a value of type {cls.__qualname__}, which cannot be rebuilt. Return plain data, a "
-                f"dataclass or a pydantic model, or call "
+                f"it holds a value of type {cls.__qualname__}, which cannot be rebuilt. Return "
+                "plain data, a dataclass or a pydantic model, or call "
                 f"register({cls.__name__}, dump=..., load=...)"
             )
         (self._dumpers if is_users_class(cls) else _dumpers)[cls] = dumper

@@ -112,7 +112,5 @@ def first_hit(name):
         script = Path(directory, "first.py")
         script.write_text(f"import sys; sys.path.insert(0, {str(Path.cwd())!r})\n{FIRST_HIT}")
         command = [sys.executable, script, name, directory]
-        times = [
-            float(subprocess.check_output(command, stderr=subprocess.DEVNULL)) for _ in range(6)
-        ]
+        times = [float(subprocess.check_output(command, cwd=directory)) for _ in range(6)]
         return statistics.median(times[1:]) * 1000
