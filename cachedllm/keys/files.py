@@ -37,7 +37,7 @@ _SETTLED = 2.0  # seconds after which no further write could leave a file's time
 _digests: dict[str, tuple[tuple[int, ...], bytes]] = {}
 # What was read by code that keeps it (a lazy variable, an `lru_cache`). Later calls depend on
 # these files without opening them.
-_kept: weakref.WeakKeyDictionary[CodeType, dict[str, bytes | None]] = weakref.WeakKeyDictionary()
+_kept: weakref.WeakKeyDictionary[CodeType, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def content_digest(path: str) -> bytes | None:
@@ -49,8 +49,7 @@ def content_digest(path: str) -> bytes | None:
         if known and known[0] == version:
             return known[1]
         if stat.S_ISDIR(status.st_mode):
-            names = [name for name in os.listdir(path) if not name.startswith((".", "__pycache__"))]
-            return digest(pack(sorted(names)))
+            return _names_digest(_names(path))
         if not stat.S_ISREG(status.st_mode):
             return None
         content = blake3()
@@ -64,6 +63,14 @@ def content_digest(path: str) -> bytes | None:
             _digests.clear()
         _digests[path] = version, content.digest()
     return content.digest()
+
+
+def _names(folder: str) -> frozenset[str]:
+    return frozenset(n for n in os.listdir(folder) if not n.startswith((".", "__pycache__")))
+
+
+def _names_digest(names: frozenset[str]) -> bytes:
+    return digest(pack(sorted(names)))
 
 
 @cache
@@ -82,7 +89,7 @@ def _notice(running: Running, event: str, args: tuple[Any, ...], frame: FrameTyp
     path = os.fsdecode(args[event == "os.rename"] or ".")
     if event == "os.rename" or (event == "open" and args[2] & _WRITING):
         for each in running.and_outer():
-            each.written |= {os.path.abspath(path), os.path.dirname(os.path.abspath(path))}
+            each.written.add(os.path.abspath(path))
         return
     opener = _opener(frame)
     if opener is None or path.startswith(_DEVICES):
@@ -93,7 +100,7 @@ def _notice(running: Running, event: str, args: tuple[Any, ...], frame: FrameTyp
             return
     if _is_hidden(path, running.root) or (event == "open" and os.path.isdir(path)):
         return
-    content = content_digest(path)
+    content = _names(path) if os.path.isdir(path) else content_digest(path)
     depend(running, [(path, content)])
     while opener is not None:
         for each in running.and_outer():
@@ -126,7 +133,7 @@ def _is_hidden(path: str, root: Path) -> bool:
     return any(part.startswith(".") for part in inside.parts)
 
 
-def depend(running: Running, files: Iterable[tuple[str, bytes | None]]) -> None:
+def depend(running: Running, files: Iterable[tuple[str, Any]]) -> None:
     for path, content in files:
         for each in running.and_outer():
             each.files.setdefault(path, content)
@@ -137,10 +144,32 @@ def recorded(running: Running) -> list[list[Any]]:
     for code, _ in running.memoizers:
         depend(running, list(_kept.get(code, {}).items()))
     return [
-        [portable(path, running.root) if os.path.isabs(path) else f"./{path}", content]
+        [
+            portable(path, running.root) if os.path.isabs(path) else f"./{path}",
+            _final(path, content, running.written),
+        ]
         for path, content in sorted(running.files.items())
         if os.path.abspath(path) not in running.written
     ]
+
+
+def _final(path: str, content: Any, written: set[str]) -> Any:
+    """A listing becomes its digest, paired with the names that the call wrote there, if any."""
+    if type(content) is not frozenset:
+        return content
+    folder = os.path.abspath(path)
+    own = sorted(name for parent, name in map(os.path.split, written) if parent == folder)
+    others = _names_digest(content.difference(own))
+    return [others, own] if own else others
+
+
+def _is_unchanged(path: str, content: Any) -> bool:
+    if not isinstance(content, list | tuple):
+        return bool(content_digest(path) == content)
+    try:
+        return bool(_names_digest(_names(path).difference(content[1])) == content[0])
+    except OSError:
+        return False
 
 
 def portable(path: str, root: Path) -> str:
@@ -148,7 +177,7 @@ def portable(path: str, root: Path) -> str:
     return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path
 
 
-def located(files: list[Any], root: Path) -> list[tuple[str, bytes | None]]:
+def located(files: list[Any], root: Path) -> list[tuple[str, Any]]:
     return [
         (name[2:] if name.startswith("./") else os.path.join(root, name), content)
         for name, content in files
@@ -159,5 +188,5 @@ def changed(files: list[Any], root: Path) -> list[str]:
     return [
         name.removeprefix("./")
         for (name, _), (path, content) in zip(files, located(files, root), strict=True)
-        if content_digest(path) != content
+        if not _is_unchanged(path, content)
     ]

@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 from cachedllm import environment
@@ -30,8 +32,14 @@ class Findings:
         self.reads: dict[tuple[Place, str], Route] = {}  # which name has which value counts too
         self.literals: set[str] = set()
         self.any_variable: Route | None = None  # the environment is read by a computed name
+        self.within: list[Any] = [None]  # the functions that are being followed
+        # From a written place to its writers, and from a function to its reads, code and callees.
+        self.depends: defaultdict[Any, set[Any]] = defaultdict(set)
 
     def read(self, at: Route, *actions: str) -> None:
+        self.depends[self.within[-1]].add(at.name)
+        if not WRITES.isdisjoint(actions):
+            self.depends[at.place].add(self.within[-1])
         at.place.actions.update(actions)
         self.reads.setdefault((at.place, at.name), at)
 
@@ -65,7 +73,8 @@ class Findings:
     def finish(self) -> Plan:
         if self.any_variable:  # any name that the code holds may be the one
             held = {at.value for at in self.reads.values() if type(at.value) is str}
-            for name in sorted(self.literals | held):
+            expanded = re.findall(r"\$\{?(\w+)", " ".join(self.literals | held))
+            for name in sorted({*self.literals, *held, *expanded}):
                 if re.fullmatch(r"[A-Z][A-Z\d_]+", name) or (
                     name.isidentifier() and name in os.environ
                 ):
@@ -75,14 +84,26 @@ class Findings:
                 self.plan.untracked[at.name] = reason
             else:
                 place, ignored = at.place, inside(split_path(at.name), at.ignored)
-                read = Read(
-                    at.name, place.index, place.parent, _written(at), ignored, self._own(at)
-                )
+                own, sources = self._own(at), self._sources(at)
+                read = Read(at.name, place.index, place.parent, _written(at), ignored, own, sources)
                 self.plan.reads.append(read)
                 self.plan.labels.setdefault(at.name, at.label)
+        self.plan.reads.sort(key=lambda read: read.sources is not None)  # they need the others
         self.plan.types = [type(place.value) for place in self.places]
         self.plan.digest = digest(pack(sorted(self.plan.code.items()))).hex()
         return self.plan
+
+    def _sources(self, at: Route) -> tuple[set[str], set[bytes]] | None:
+        """The names of the reads, and the code, that a lazy variable is made from."""
+        if not _may_be_lazy(at):
+            return None
+        reached: set[Any] = set()
+        pending = {at.place}
+        while pending:
+            reached |= pending
+            pending = set().union(*[self.depends[each] for each in pending]) - reached
+        names = {each.name for each in self.reads.values() if not _may_be_lazy(each)}
+        return reached & names, {each for each in reached if type(each) is bytes}
 
     def _own(self, at: Route) -> Paths:
         """`if self.usage:` must not key the counters in it. Each has a read of its own."""
@@ -103,6 +124,12 @@ class Findings:
             self.names(type(at.value).__name__)
             return "plumbing"
         return None
+
+
+def _may_be_lazy(at: Route) -> bool:
+    actions = at.place.actions
+    may_be_tool = not isinstance(at.value, Number | str) and actions & {"assign", "set"}
+    return bool(may_be_tool or actions & {"fill", "start"})
 
 
 def _written(at: Route) -> Written | None:

@@ -24,6 +24,12 @@ class Made(NamedTuple):
     how: str  # the instruction or attribute that made it, or "either" where two branches met
 
 
+class Result(NamedTuple):
+    """Of a call that was given nothing but these paths and constants."""
+
+    given: frozenset[Path]
+
+
 class Guard(NamedTuple):
     """A slot was found empty."""
 
@@ -33,6 +39,11 @@ class Guard(NamedTuple):
 
 def literal(item: Any) -> Any:
     return item.value if type(item) is Constant and type(item.value) in (str, int) else ANY
+
+
+def is_fixed(item: Any) -> bool:
+    """A literal, or a name in capitals."""
+    return type(item) is Constant or (type(item) is Path and str(item.last).isupper())
 
 
 def paths_in(*items: Any) -> frozenset[Path]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cachedllm.keys.flow import Constant, Made, literal
+from cachedllm.keys.flow import Constant, Made, Result, is_fixed, literal, paths_in
 from cachedllm.keys.paths import ANY, Action, Path
 
 MUTATORS = {
@@ -16,9 +16,9 @@ _LOGGERS = {"debug", "info", "warning", "error", "exception", "critical"}
 
 
 def read_call(
-    callee: Any, arguments: list[Any], following: str
-) -> tuple[Path | None, list[tuple[Any, Action]]]:
-    """The path that it gives, if any, and its uses. `following` is the next instruction."""
+    callee: Any, arguments: list[Any], keywords: tuple[str, ...], following: str
+) -> tuple[Path | Result | None, list[tuple[Any, Action]]]:
+    """What it gives, and its uses. `following` is the next instruction."""
     first, second = [*arguments, None, None][:2]
     name = callee.last if type(callee) is Path else None
     builtin = name if name and callee == Path("global", name) else None
@@ -45,6 +45,12 @@ def read_call(
     if method == "setdefault":
         item = callee.parent.then("item", literal(first))
         return item, [(item, "fill"), *given]
+    if method == "pop" and type(key := literal(first)) is str:
+        popped = callee.then("only", (key, "set"))
+        return callee.parent.then("item", key), [(popped, "mutate"), *given]
+    if method == "update" and keywords and len(keywords) == len(arguments):
+        writes = zip(keywords, ["set" if is_fixed(v) else "assign" for v in arguments], strict=True)
+        return None, [*[(callee.then("only", write), "mutate") for write in writes], *given]
     if method in _TAKERS:
         return callee.parent.then("item", ANY), [(callee, "mutate"), *given]
     logs = (callee.how if type(callee) is Made else method) in _LOGGERS
@@ -54,4 +60,22 @@ def read_call(
         return None, given
     if method == "count":
         return None, [(callee, "look"), *given]
-    return None, [(callee, "relay" if following == "RETURN_VALUE" else "call"), *given]
+    action: Action = "relay" if following == "RETURN_VALUE" else "call"
+    return _result(builtin, arguments), [(callee, action), *given]
+
+
+def _result(builtin: str | None, arguments: list[Any]) -> Result | None:
+    """None if it may take in something new with each call, such as the time or a running peak."""
+    varying = [each for each in arguments if not is_fixed(each)]
+    if not varying or (builtin == "max" and varying[1:]):
+        return None
+    given: frozenset[Path] = frozenset()
+    for each in varying:
+        if type(each) is Result:
+            given |= each.given
+        elif type(each) is Path or (type(each) is Made and each.how == "either"):
+            given |= paths_in(each)
+        else:
+            return None
+    fresh = any(path.root == "parameter" and path.name not in ("self", "cls") for path in given)
+    return None if fresh else Result(given)

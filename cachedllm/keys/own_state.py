@@ -1,6 +1,7 @@
 """What the code itself writes is its own state, and is left out of the key.
 
-The exception is text or messages that it both changes and passes on.
+The exceptions are text or messages that it both changes and passes on, and any value that it passes
+on and only sets or adjusts, which is not how books are kept.
 """
 
 import re
@@ -24,6 +25,7 @@ from cachedllm.scope import UNSET
 
 _SEQUENCES = list, tuple, set, frozenset, deque
 _PLAIN = str, bytes, int, float, dict, *_SEQUENCES
+_BOOKKEEPING = frozenset(("assign", "change", "start", "memo", "evict", "mutate"))
 _TURNS = re.compile(r"history|messages|turns|conversation|transcript|memory", re.IGNORECASE)
 _ON_SERVER = re.compile(r"_*((conversation|thread)(_id)?|(chat|session)_id)", re.IGNORECASE)
 _SAMPLING = re.compile(r"\w*(temperature|top_[pk]|max_\w*tokens|_penalty)", re.IGNORECASE)
@@ -36,12 +38,22 @@ class Lazy:
 
     empty: Any = None  # what it held until then
     fillers: set[int] = field(default_factory=set)  # the running calls that found it so
-    filled: ByIdentity = field(default_factory=ByIdentity)  # each value, and its content then
+    filled: ByIdentity = field(default_factory=ByIdentity)  # by value: its content and bases then
+    bases: list[Any] = field(default_factory=list)  # what it would be made from, when last empty
+    request: object = None  # which saw that
     is_new: bool = True
 
+    def expect(self, basis: Any, request: object) -> None:
+        """A request may reach it in several plans, and so may the calls inside a filler."""
+        if request is not self.request and not self.fillers:
+            self.bases, self.request = [], request
+        if basis not in self.bases:
+            self.bases.append(basis)
+
     def note(self, value: Any) -> None:
-        if not is_empty(value) and self.filled.get(value) is None:
-            self.filled.setdefault(value, _content(value))
+        if not is_empty(value):
+            then = self.filled.get(value) or self.filled.setdefault(value, [_content(value), None])
+            then[1] = self.bases  # a constant may be put there again
             self.is_new = False
 
 
@@ -60,12 +72,14 @@ class Written:
         names: dict[str, Lazy] = _lazy.get(owner) or _lazy.setdefault(owner, {})
         return names.get(self.name) or names.setdefault(self.name, Lazy())
 
-    def keyed(self, owner: Any, value: Any) -> Any:
-        """What goes into the key for this value, or UNSET."""
+    def keyed(self, owner: Any, value: Any, basis: Any, request: object) -> Any:
+        """What goes into the key for this value, or UNSET. `basis` is what would fill it now."""
+        if basis and is_empty(value):
+            self.lazy(owner).expect(basis, request)
         if self._is_memo(value):
             return UNSET
         if self._is_lazy(value):
-            value = self._before_filling(self.lazy(owner), value)
+            value = self._before_filling(self.lazy(owner), value, basis)
         elif not self._counts(value):
             return UNSET
         return UNSET if value is None or type(value) is object else value
@@ -78,7 +92,7 @@ class Written:
         return not _is_conversation("history", last)
 
     def _is_lazy(self, value: Any) -> bool:
-        if value is None or value is UNSET or "change" in self.actions:
+        if value is None or value is UNSET or not self.actions.isdisjoint(("change", "adjust")):
             return False
         if isinstance(value, _PLAIN):
             return "fill" in self.actions and self.actions.isdisjoint(
@@ -86,20 +100,27 @@ class Written:
             )
         return not self.actions.isdisjoint(("fill", "start")) or _is_tool(type(value))
 
-    def _before_filling(self, lazy: Lazy, value: Any) -> Any:
-        """If the code put it there, the code speaks for it. If someone else did, it counts."""
+    def _before_filling(self, lazy: Lazy, value: Any, basis: Any) -> Any:
+        """The code that put it there speaks for it, until that code or what it read changes."""
         if _is_conversation(self.name, value):
             return value
         # A shared client or model is often made ahead, by the same code, outside any cached call.
         ahead = lazy.is_new and self.shared and not self.actions.isdisjoint(("fill", "start"))
-        if lazy.fillers or (ahead and _is_tool(type(value))):
+        if lazy.fillers:
             lazy.note(value)
-        content = lazy.filled.get(value)
-        return lazy.empty if content is not None and content == _content(value) else value
+        elif ahead and _is_tool(type(value)):
+            lazy.bases = [basis]
+            lazy.note(value)
+        then = lazy.filled.get(value)
+        fresh = then and (basis is None or basis in then[1]) and then[0] == _content(value)
+        return lazy.empty if fresh else value
 
     def _counts(self, value: Any) -> bool:
-        if _ROTATED.fullmatch(self.name) and isinstance(value, str | list | deque):
+        rotated = _ROTATED.fullmatch(self.name) and "adjust" not in self.actions
+        if rotated and isinstance(value, str | list | deque):
             return False
+        if self.actions.isdisjoint(_BOOKKEEPING):
+            return True
         if isinstance(value, Mapping) and (
             "whole" in self.actions or any(map(_is_sampling, list(value)))
         ):
@@ -145,7 +166,7 @@ def _own_attributes(cls: type) -> tuple[set[str], set[str]]:
         for code in members.methods(base):
             for path, action in uses(code).paths:
                 if path[:2] == ("parameter", "self") and path.steps:
-                    if action in ("mutate", "change"):
+                    if action in ("mutate", "change", "adjust"):
                         changed.add(path.steps[0][1])
                     elif action in ("pass", "call", "relay"):
                         passed.add(path.steps[0][1])

@@ -12,13 +12,15 @@ Action = Literal[
     "assign",
     "set",  # assigned a constant or an argument, as a setter does
     "change",  # assigned something made from its old value
+    "adjust",  # the same, but only converted, clamped or sorted, which a counter never is
     "fill",  # assigned where it was found empty
     "start",  # the same, but with a new list or something made from an argument
 ]
-WRITES = frozenset(("assign", "set", "change", "fill", "start"))
+WRITES = frozenset(("assign", "set", "change", "adjust", "fill", "start"))
 
 ANY = ...  # a key that is not a literal
-Kind = Literal["attr", "item", "get", "has"]
+# "only" follows `pop` or `update`. It has the key that a dict's would write, and the action.
+Kind = Literal["attr", "item", "get", "has", "only"]
 Step = tuple[Kind, Any]
 
 

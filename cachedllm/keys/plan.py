@@ -26,6 +26,7 @@ class Read:
     written: Written | None
     ignored: Paths  # paths into it
     own: Paths  # the same, to the code's own state in something that it only looks at
+    sources: tuple[set[str], set[bytes]] | None  # if it is lazy, the reads and code that fill it
     last: tuple[Any, bytes] = (
         object(),
         b"",
@@ -86,8 +87,10 @@ class Plan:
 
 def _mark(read: Read, values: list[Any], describer: Describer, marks: dict[str, bytes]) -> bytes:
     value = values[read.index]
-    if read.written and (value := read.written.keyed(values[read.parent], value)) is UNSET:
-        return LEFT_OUT
+    if read.written:
+        basis = read.sources and _basis(*read.sources, marks)
+        if (value := read.written.keyed(values[read.parent], value, basis, marks)) is UNSET:
+            return LEFT_OUT
     if read.name == "self" and (parts := _spread(value, read)):
         for name, part in parts.items():
             marks[name] = marks.get(name, b"") + describer.mark(name, part)
@@ -97,6 +100,11 @@ def _mark(read: Read, values: list[Any], describer: Describer, marks: dict[str, 
     if endpoint or type(value) in _IMMUTABLE:
         read.last = endpoint or value, mark
     return mark
+
+
+def _basis(names: set[str], code: set[bytes], marks: dict[str, bytes]) -> object:
+    """Without the names, since another function may reach the same values by others."""
+    return sorted(marks[name] for name in names if marks.get(name, LEFT_OUT) != LEFT_OUT), code
 
 
 def _spread(instance: Any, read: Read) -> dict[str, Any]:

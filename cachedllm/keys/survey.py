@@ -17,7 +17,7 @@ from cachedllm.keys.fingerprint import fingerprint
 from cachedllm.keys.identity import Unknown
 from cachedllm.keys.instructions import and_nested
 from cachedllm.keys.names import Paths
-from cachedllm.keys.paths import Action, Path, Step
+from cachedllm.keys.paths import WRITES, Action, Path, Step
 from cachedllm.keys.places import PASSED, Route, attempt
 from cachedllm.keys.plan import Plan
 from cachedllm.keys.uses import uses
@@ -148,7 +148,7 @@ class _Survey:
                 self.follow(self.part(at, name), instance)
         if instance and (name := getattr(at.value, "attrname", "")):
             kept = self.places.step(instance.place, (name,), lambda owner: vars(owner).get(name))
-            self.keeps(at.to(kept), at.value.func)
+            self.keeps(at.to(kept), inspect.unwrap(at.value.func))
 
     def memoized(self, at: Route) -> None:
         """A function behind `lru_cache`. If it takes no arguments, it is a lazy variable."""
@@ -163,8 +163,10 @@ class _Survey:
             self.keeps(at.to(kept, f"{at.name}()"), function)
 
     def keeps(self, kept: Route, function: Any) -> None:
+        self.found.within.append(function)
         self.found.read(kept, "fill", "whole")
-        self.found.plan.memoizers.append((inspect.unwrap(function).__code__, range(sys.maxsize)))
+        self.found.within.pop()
+        self.found.plan.memoizers.append((function.__code__, range(sys.maxsize)))
 
     def function(self, at: Route, instance: Route | None, is_top: bool) -> None:
         function = at.value
@@ -184,6 +186,10 @@ class _Survey:
         if users and function.__closure__:  # which of one factory's closures has which name
             self.found.code(at, self.closures.setdefault(id(function), len(self.closures)))
 
+        self.found.depends[self.found.within[-1]].add(function)
+        if users and not at.versioned:
+            self.found.depends[function].add(digest)
+
         owner = instance and instance.place.location
         visit = id(function), owner, at.ignored, at.versioned, at.returns, is_top
         cycle = id(function), id(instance and instance.value)
@@ -195,6 +201,7 @@ class _Survey:
         if cycle in self.active:
             return
         self.active.append(cycle)
+        self.found.within.append(function)
         library = package(function.__globals__.get("__name__"))
         if users:
             self.body(at, instance, is_top)
@@ -205,6 +212,7 @@ class _Survey:
         if wraps:
             at = replace(at, returns=PASSED) if users else at
             self.follow(self.part(at, "__wrapped__"), instance, is_top and not users)
+        self.found.within.pop()
         self.active.pop()
 
     def closure(self, at: Route) -> None:
@@ -222,6 +230,9 @@ class _Survey:
             self.found.names(*each.co_names)
             self.found.literals.update(text for text in each.co_consts if type(text) is str)
         returns, at = at.returns, replace(at, returns=PASSED)
+        if not returns[0] and returns[1] in WRITES:  # `self.n += 1`, through a property's setter
+            paths = [(path, returns[1] if action == "set" else action) for path, action in paths]
+            returns = PASSED
         instance = instance and replace(instance, returns=PASSED)
         wrapped = vars(at.value).get("__wrapped__", UNSET)
         for path, callee in handed:

@@ -11,10 +11,20 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-from cachedllm.keys.flow import Constant, Guard, Made, State, Test, literal, paths_in
+from cachedllm.keys.flow import (
+    Constant,
+    Guard,
+    Made,
+    Result,
+    State,
+    Test,
+    is_fixed,
+    literal,
+    paths_in,
+)
 from cachedllm.keys.idioms import MUTATORS, read_call
 from cachedllm.keys.instructions import Op, listing, nested
-from cachedllm.keys.paths import ANY, Action, Path
+from cachedllm.keys.paths import ANY, WRITES, Action, Path
 
 _BUILDERS = ("BINARY_OP", "BUILD_", "FORMAT_", "CONVERT_VALUE", "UNARY_", "LIST_TO_TUPLE")
 _ADDERS = {"LIST_APPEND", "LIST_EXTEND", "DICT_MERGE", "DICT_UPDATE"}
@@ -125,7 +135,7 @@ class _Scan:
                     self.use(path, action="change")
             case "CALL" | "CALL_KW" | "CALL_FUNCTION_EX":
                 callee, *arguments = self.pop(op.arg + 1 + (op.name != "CALL"))
-                self.call(callee, arguments)
+                self.call(callee, arguments, self.keywords(op, arguments))
             case "COPY" | "SWAP":
                 self.shuffle(op)
             case "COMPARE_OP" | "IS_OP" | "CONTAINS_OP":
@@ -193,10 +203,12 @@ class _Scan:
 
     def use(self, *items: Any, action: Action = "pass") -> None:
         for path in paths_in(*items):
+            updates = path.steps[-1:] == (("attr", "update"),) and action not in WRITES
+            done = "mutate" if updates else action
             # One that we are not sure of was passed on when it was stored, which covers any use.
             if path.sure or path.root == "import":
-                self.found.paths.append((path._replace(sure=True), action))
-            if action in ("pass", "call", "relay"):
+                self.found.paths.append((path._replace(sure=True), done))
+            if done in ("pass", "call", "relay"):
                 self.passed.add(path.slot)
 
     def flush(self) -> None:
@@ -245,7 +257,7 @@ class _Scan:
         return None
 
     def load_attribute(self, owner: Path | None, name: str) -> None:
-        if owner and name in MUTATORS:
+        if owner and name in MUTATORS and name != "update":  # whose keywords say what it writes
             self.use(owner.then("attr", name), action="mutate")
             self.state.stack.append(None)
         elif owner:
@@ -258,7 +270,8 @@ class _Scan:
             return self.use(value)
         slot, how = path.slot, getattr(value, "how", "")
         keyed, guard = slot[-1] is ANY, self.state.guards.pop(slot, None)
-        if value == path or (how == "either" and path in value.paths):  # `x = x or make()`
+        kept = value == path or (how == "either" and path in value.paths)  # `x = x or make()`
+        if kept:
             guard, value = self.tested.get(slot), Made(paths_in(value) - {path}, how)
         # In `calls = [*calls, x]` the old value is not passed on, but the new one comes from it.
         old = slot[: len(slot) - keyed]
@@ -266,21 +279,30 @@ class _Scan:
             self.use(part, action="look" if part.slot[: len(old)] == old else "pass")
             self.passed.add(part.slot)
         action: Action = "assign"
-        if type(value) is not Constant and any(passed[: len(old)] == old for passed in self.passed):
+        if type(value) is Result and path in value.given and not keyed:
+            action = "adjust"
+        elif not is_fixed(value) and any(passed[: len(old)] == old for passed in self.passed):
             action = "change"
         elif guard:
             action = "fill" if keyed or (guard.pure and "LIST" not in how) else "start"
             self.found.fills.append((self.code, range(guard.offset, self.ops[self.index].offset)))
-        elif type(value) is Constant or (type(value) is Path and value.root == "parameter"):
+        elif is_fixed(value) or (type(value) is Path and value.root == "parameter"):
             action = "set"
         self.use(path, action=action)
-        if not keyed and action != "change":
+        if not (keyed or kept or action in ("change", "adjust")):
             self.state.own |= {path}
         return None
 
-    def call(self, callee: Any, arguments: list[Any]) -> None:
+    def keywords(self, op: Op, arguments: list[Any]) -> tuple[str, ...]:
+        """Their names. Since 3.13 they come after the arguments, and are taken off."""
+        if op.name == "CALL_KW":
+            return tuple(getattr(arguments.pop(), "value", ()))
+        before = self.ops[self.index - 1]
+        return tuple(before.arg) if before.name == "KW_NAMES" else ()
+
+    def call(self, callee: Any, arguments: list[Any], keywords: tuple[str, ...]) -> None:
         following = self.ops[self.index + 1].name
-        result, found = read_call(callee, arguments, following)
+        result, found = read_call(callee, arguments, keywords, following)
         # A decorator's wrapper hands its instance to the method: `function(self, *args)`.
         to = next((each for each in (callee, *arguments) if type(each) is Path), None)
         forwards = to is not None and to.root == "closure" and not to.steps

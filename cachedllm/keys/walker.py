@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar
 from dataclasses import replace
@@ -21,6 +21,7 @@ from cachedllm.scope import UNSET
 
 _CONTAINERS = MutableMapping, list, set, deque, bytearray, StringIO, ContextVar, Iterator
 _EVICTIONS = "pop", "popitem", "clear", "move_to_end"
+_ADJUSTMENTS = "sort", "reverse", "remove", "discard"
 
 
 class Lead(NamedTuple):
@@ -43,6 +44,13 @@ class Walker:
             at = at.to(self._places.step(at.place, "()", methodcaller("_get_current_object")))
         if at.value is os.environ or at.value is os.getenv:
             return self._environment(at, steps, action)
+        if at.value is os.path.expandvars:
+            self._found.any_variable = at
+        if len(steps) == 2 and steps[1][0] == "only":
+            key, write = steps[1][1]
+            if type(at.value) in (dict, defaultdict, OrderedDict):
+                return self.walk(at, (("item", key),), write)
+            steps = steps[:1]
         if not steps or at.place.location in self._written:
             return self._arrive(at, steps, action)
         kind, key = steps[0]
@@ -97,7 +105,9 @@ class Walker:
         place = self._places.attribute(self._places.constant(type(at.value)), name)
         member = at.to(place, f"{at.name}.{name}")
         if not (isinstance(member.value, property) and (rest or action not in WRITES)):
-            return self._on_instance(replace(member, returns=PASSED), at)
+            keeps_books = action in ("assign", "change") and not rest
+            returns = ((), action) if keeps_books else PASSED
+            return self._on_instance(replace(member, returns=returns), at)
         getter = member.to(self._places.attribute(place, "fget"))
         return self._on_instance(replace(getter, returns=(rest, action)), at)
 
@@ -139,6 +149,7 @@ class Walker:
         elif action in WRITES or (action == "mutate" and rest):
             write = "memo" if action == "fill" and len(rest) == 1 else "mutate"
             write = "evict" if action == "mutate" and rest[0][1] in _EVICTIONS else write
+            write = "adjust" if action == "mutate" and rest[0][1] in _ADJUSTMENTS else write
             container = written or issubclass(type(at.value), _CONTAINERS)
             self._found.read(at, write if container else "look")
         elif action == "call" and not (rest or written) and members.is_callable_object(at.value):

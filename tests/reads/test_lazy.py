@@ -63,3 +63,55 @@ def test_a_connection_may_be_made_ahead_but_not_replaced():
     db = sqlite3.connect(":memory:")
     assert ask.cache_key("q") != cold
     db.close()
+
+
+SPELLINGS = {
+    "cache": """
+@functools.cache
+def system(): return persona()
+""",
+    "None": """
+kept = None
+def system():
+    global kept
+    if kept is None:
+        kept = persona()
+    return kept
+""",
+    "cached_property": """
+class Prompts:
+    @functools.cached_property
+    def system(self): return persona()
+prompts = Prompts()
+def system(): return prompts.system
+""",
+}
+START = """
+import functools
+from cachedllm import cached_llm_call
+PERSONA, MODEL = "pirate", "a"
+def persona(): return f"You are a {PERSONA}"
+@cached_llm_call
+def ask(prompt): return f"{system()} {MODEL} {prompt}"
+"""
+
+
+def started(*cells):
+    namespace = {"__name__": "notebook"}
+    for cell in (START, *cells):
+        exec(cell, namespace)
+    return namespace["ask"]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize("edit", ["PERSONA = 'lawyer'", "def persona(): return 'A lawyer'"])
+def test_an_answer_from_a_stale_value_is_not_served_for_a_fresh_one(spelling, edit):
+    stale = started(spelling, "ask('q')", edit)
+    assert "pirate" in stale("q")
+    assert "lawyer" in started(spelling, edit)("q")
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
+def test_it_is_not_made_stale_by_what_it_was_not_made_from(spelling):
+    warm = started(spelling, "ask('q')", "MODEL = 'b'")
+    assert warm.cache_key("q") == started(spelling, "MODEL = 'b'").cache_key("q")
