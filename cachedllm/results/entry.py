@@ -43,7 +43,7 @@ class Entry:
     ttl: float | None  # the longest that a writer or reader has asked for
     seconds: float  # that the call took
     usage: list[Any]  # of `Usage`
-    files: list[Any]  # [name, digest] of each that the call read
+    files: list[Any]  # [name, what its content must still be] of each that the call read
     worthy: bool  # by the default rule
     awaited: bool  # the function returned an awaitable
     stream: list[Any] | None  # [is it async, the module of its class, that class's name]

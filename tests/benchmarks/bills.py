@@ -111,6 +111,6 @@ def first_hit(name):
     with tempfile.TemporaryDirectory() as directory:
         script = Path(directory, "first.py")
         script.write_text(f"import sys; sys.path.insert(0, {str(Path.cwd())!r})\n{FIRST_HIT}")
-        command = [sys.executable, script, name, directory]
+        command = [sys.executable, script, name, Path(directory, "store")]
         times = [float(subprocess.check_output(command, cwd=directory)) for _ in range(6)]
         return statistics.median(times[1:]) * 1000

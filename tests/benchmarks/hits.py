@@ -26,7 +26,7 @@ def requests(workload, round_number):
     first = round_number * workload.count if workload.misses else 0
     seeds = list(range(first, first + workload.count))
     random.Random(round_number).shuffle(seeds)
-    return [workload.request(random.Random(seed)) for seed in seeds]
+    return (workload.request(random.Random(seed)) for seed in seeds)
 
 
 def decorated(name, workload, directory):
@@ -42,27 +42,29 @@ def decorated(name, workload, directory):
 
 
 async def call_all(function, batch):
+    """Seconds in the calls alone. Each request is built just before its call, as in a program."""
+    took = 0
     for request in batch:
+        began = time.perf_counter()
         result = function(**request)
         if type(result) is not str:
             if inspect.isawaitable(result):
                 await result
             elif inspect.isgenerator(result):
                 list(result)
+        took += time.perf_counter() - began
+    return took
 
 
 def time_round(function, batch, threads):
-    loops = [asyncio.new_event_loop() for _ in range(threads)]
-    calls = [call_all(function, batch[n::threads]) for n in range(threads)]
+    gc.collect()
+    if threads == 1:
+        return asyncio.run(call_all(function, batch))
+    batch = list(batch)
     with ThreadPoolExecutor(threads) as pool:
-        run = pool.map if threads > 1 else map
-        gc.collect()
         began = time.perf_counter()
-        list(run(asyncio.BaseEventLoop.run_until_complete, loops, calls))
-        took = time.perf_counter() - began
-    for loop in loops:
-        loop.close()
-    return took / len(batch) * 1e6
+        list(pool.map(asyncio.run, [call_all(function, batch[n::threads]) for n in range(threads)]))
+        return time.perf_counter() - began
 
 
 def measure(workload, names):
@@ -81,7 +83,8 @@ def measure(workload, names):
                         directory = stack.enter_context(tempfile.TemporaryDirectory())
                         functions[name] = decorated(name, workload, directory)
                     with workload.around() if name == "cachedllm" else contextlib.nullcontext():
-                        times[name].append(time_round(functions[name], batch, workload.threads))
+                        took = time_round(functions[name], batch, workload.threads)
+                    times[name].append(took / workload.count * 1e6)
                     ran = before != (len(workloads.runs), workloads.provider.count)
                     if ran != (number == 0 or workload.misses):
                         raise UnableError

@@ -1,0 +1,1 @@
+"""What released formats wrote, and the program that wrote it."""
