@@ -32,6 +32,7 @@ _CODE_READERS = {
     "linecache",
     "zipimport",
 }
+_FILE_NAME = re.compile(r"(?!.*://)[^\n\0{}]{0,250}[\w-]\.[A-Za-z]\w{1,4}")
 _SETTLED = 2.0  # seconds after which no further write could leave a file's timestamps unchanged
 
 _digests: dict[str, tuple[tuple[int, ...], bytes]] = {}
@@ -137,6 +138,16 @@ def depend(running: Running, files: Iterable[tuple[str, Any]]) -> None:
     for path, content in files:
         for each in running.and_outer():
             each.files.setdefault(path, content)
+
+
+def depend_on_absence(running: Running, values: list[Any]) -> None:
+    """`exists()` raises no audit event, so any missing file that the code can name has to count."""
+    texts = [os.fspath(value) for value in values if isinstance(value, str | os.PathLike)]
+    names = [text for text in texts if _FILE_NAME.fullmatch(text)]
+    folders = ["", *[text for text in texts if len(text) < 256 and os.path.isdir(text)]]
+    for path in {os.path.join(folder, name) for folder in folders for name in names}:
+        if not (os.path.exists(path) or _is_hidden(path, running.root)):
+            depend(running, [(path, None)])
 
 
 def recorded(running: Running) -> list[list[Any]]:

@@ -23,6 +23,7 @@ _WRITES = WRITES | {"memo", "evict", "mutate"}  # these three change what the pl
 _THREADS = re.compile(
     r"Thread|Timer|Process|Parallel|(Thread|Process)?Pool(Executor)?|submit|run_in_executor"
 )
+_LOOKS_FOR_FILES = frozenset(("exists", "is_file", "isfile"))
 
 
 class Findings:
@@ -61,6 +62,8 @@ class Findings:
 
     def names(self, *names: str) -> None:
         self.plan.uses_threads |= any(map(_THREADS.fullmatch, names))
+        if not _LOOKS_FOR_FILES.isdisjoint(names):
+            self.plan.sought = self.literals
 
     def variable(self, at: Route, name: str) -> Route:
         """An environment variable, or an SDK's module attribute such as `openai.base_url`."""

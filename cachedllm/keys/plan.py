@@ -49,6 +49,7 @@ class Plan:
     imports: set[str] = field(default_factory=set)
     memoizers: list[tuple[CodeType, range]] = field(default_factory=list)
     uses_threads: bool = False
+    sought: set[str] | None = None  # its literals, if it asks whether files exist
 
     def values(self, instance: Any) -> list[Any]:
         values = self.constants.copy()
