@@ -18,8 +18,30 @@ _MOST_IDLE = 8
 _RECHECK = 0.025  # seconds between looks at whether the file is still there
 _INDEX_SIZE = 32768  # the least that SQLite maps of the log's index
 
+
+class _Queue:
+    """A lock whose waiters give up only if no one ahead of them is getting through."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._moved = 0.0
+
+    @contextmanager
+    def turn(self, deadline: float) -> Iterator[float]:
+        """Gives the deadline, put off for as long as the wait was just a queue."""
+        patience = deadline - ticks()
+        while not self.lock.acquire(timeout=max(deadline - ticks(), 0)):
+            if (deadline := self._moved + patience) <= ticks():
+                raise BusyError("database is locked")
+        try:
+            yield max(deadline, self._moved + patience)
+            self._moved = ticks()
+        finally:
+            self.lock.release()
+
+
 # Held to connect, and across a fork: SQLite loses a child's writes if it inherits a connection.
-_connecting = threading.RLock()
+_connecting = _Queue()
 _pools: weakref.WeakSet["Pool"] = weakref.WeakSet()
 
 
@@ -41,18 +63,18 @@ class Pool:
         self.file = file
         self._log, self._index, self.damaged = (f"{file}{x}" for x in ("-wal", "-shm", ".damaged"))
         self.idle: list[Lent] = []
-        self._writing = threading.RLock()  # threads queue here, since waiting on SQLite is polling
+        self._writing = _Queue()  # threads queue here, since waiting on SQLite is polling
         self._open: weakref.WeakSet[Database] = weakref.WeakSet()
         self._seen: Sighting | None = None
         self._recheck_at = 0.0
-        with _connecting:
+        with _connecting.lock:
             _pools.add(self)
 
     def write(self, operation: Callable[..., Any], *args: Any, patience: float = PATIENCE) -> Any:
         """`operation(database, *args)`, one thread at a time. Creates the database if need be."""
         deadline = ticks() + patience
         self._recheck()
-        with _holding(self._writing, deadline):
+        with self._writing.turn(deadline) as deadline:
             return self.run(operation, args, deadline, create=True)
 
     def log_size(self) -> int:
@@ -141,7 +163,7 @@ class Pool:
         return Sighting(inode, "immutable=1", status.st_mtime_ns)
 
     def _connect(self, create: bool, deadline: float) -> Lent | None:
-        with _holding(_connecting, deadline):
+        with _connecting.turn(deadline):
             if create and self._look() is None:
                 self._create()
             seen = self._seen = self._look()
@@ -162,22 +184,12 @@ class Pool:
 
     def _set_aside(self, seen: Sighting) -> None:
         """Move a damaged database out of the way, unless another process already has."""
-        with _connecting, suppress(OSError):
+        with _connecting.lock, suppress(OSError):
             self._seen = None
             if self._look() == seen:
                 for path in (self._log, self._index):
                     Path(path).unlink(missing_ok=True)
                 self.file.replace(self.damaged)
-
-
-@contextmanager
-def _holding(lock: Any, deadline: float) -> Iterator[None]:
-    if not lock.acquire(timeout=max(deadline - ticks(), 0)):
-        raise BusyError("database is locked")
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _code(error: BaseException) -> int:
@@ -205,7 +217,7 @@ def _private(path: str, flags: int) -> int:
 
 
 def _before_fork() -> None:
-    _connecting.acquire()
+    _connecting.lock.acquire()
     deadline = ticks() + 4 * PATIENCE
     for pool in _pools:
         while pool._open and ticks() < deadline:
@@ -217,12 +229,14 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     global _connecting
-    _connecting = threading.RLock()
+    _connecting = _Queue()
     for pool in _pools:
-        pool._writing = threading.RLock()
+        pool._writing = _Queue()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _connecting.release(), after_in_child=_in_child
+        before=_before_fork,
+        after_in_parent=lambda: _connecting.lock.release(),
+        after_in_child=_in_child,
     )

@@ -364,3 +364,15 @@ def test_a_directory_with_the_users_files_does_not_hide_them_from_git(store_dir)
     (store_dir / "notes.txt").touch()
     asker()("a")
     assert (store_dir / ".gitignore").read_text().split() == ["/cache.db*", "/.gitignore"]
+
+
+def test_a_long_queue_of_writers_is_no_fault(tmp_path):
+    store = DiskStore(tmp_path / "queue")
+
+    def slowly(number):
+        time.sleep(0.05)  # while it holds the write lock
+        yield f"key:{number}", b"value", None
+
+    with ThreadPoolExecutor(30) as pool:
+        list(pool.map(store.set_many, map(slowly, range(30))))
+    assert len(list(store.scan("key:"))) == 30
