@@ -309,8 +309,8 @@ def test_the_decorator_wins_over_configure_and_that_over_the_environment(tmp_pat
     assert {entry.ttl for entry in entries()} == {None, 20, 30}
     configure(store=tmp_path / "configured")
     earlier()
-    counting(store="memory://")()
-    assert [len(entries(store=s)) for s in (tmp_path / "store", None, "memory://")] == [3, 1, 1]
+    counting(store="memory://mine")()
+    assert [len(entries(store=s)) for s in (tmp_path / "store", None, "memory://mine")] == [3, 1, 1]
 
 
 @pytest.mark.parametrize(
