@@ -12,15 +12,8 @@ from tests.golden import program
 
 @pytest.mark.parametrize("source", ["store", "encrypted", "export.jsonl"])
 @pytest.mark.parametrize("release", ["format-1"])
-def test_what_a_release_wrote_still_hits(release, source, store_dir, monkeypatch):
+def test_what_a_release_wrote_still_hits(release, source, store_dir):
     golden = ROOT / "tests" / "golden" / release
-    for name in (
-        "OPENAI_BASE_URL",
-        "OPENAI_API_BASE",
-        "AZURE_OPENAI_ENDPOINT",
-        "OPENAI_API_VERSION",
-    ):
-        monkeypatch.delenv(name, raising=False)
     if source == "export.jsonl":
         assert main(["import", str(golden / source)]) == 0
     else:

@@ -57,6 +57,8 @@ class Findings:
         if at.label != "library setting":  # where the code itself has named it
             self.code(at, name)
         self.names(name.rpartition(".")[2])
+        if isinstance(at.value, type) and at.value.__module__.startswith(libraries.RESULT_MODULES):
+            return  # a type of answer, which talks to no endpoint
         for setting in libraries.ENDPOINT_SETTINGS.get(package(name), ()):
             self.read(self.variable(at, setting))
 

@@ -5,6 +5,7 @@ A result is stored as `[tree, paths]`. The tree is plain data in which each othe
 """
 
 import copy
+import gc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -159,7 +160,14 @@ def decode_all(values: list[bytes], finder: Callable[[], Finder] | None) -> list
     found: dict[str, Any] = {}
     if len(values) == 1:
         return [decode(values[0], finder, found)]
-    return [decode(value, finder, found) for value in values]
+    # A stream is thousands of new objects and no garbage. Collections would triple the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [decode(value, finder, found) for value in values]
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _loader(name: str, finder: Callable[[], Finder], found: dict[str, Any]) -> Callable[[Any], Any]:
