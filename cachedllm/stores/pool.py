@@ -14,9 +14,15 @@ from cachedllm.clock import ticks
 from cachedllm.stores.database import BusyError, Database
 
 PATIENCE = 0.6  # seconds that a call waits for locks, all told
+_STALL = 0.05  # no single attempt at a lock takes this long by itself
 _MOST_IDLE = 8
 _RECHECK = 0.025  # seconds between looks at whether the file is still there
 _INDEX_SIZE = 32768  # the least that SQLite maps of the log's index
+
+
+def _stalled(began: float) -> float:
+    """Time in which the whole process stood still, as for a collection, is not the store's."""
+    return max(ticks() - began - _STALL, 0)
 
 
 class _Queue:
@@ -30,11 +36,13 @@ class _Queue:
     def turn(self, deadline: float) -> Iterator[float]:
         """Gives the deadline, put off for as long as the wait was just a queue."""
         patience = deadline - ticks()
-        while not self.lock.acquire(timeout=max(deadline - ticks(), 0)):
-            if (deadline := self._moved + patience) <= ticks():
+        began = ticks()
+        while not self.lock.acquire(timeout=_STALL / 2):
+            deadline = max(deadline + _stalled(began), self._moved + patience)
+            if (began := ticks()) > deadline:
                 raise BusyError("database is locked")
         try:
-            yield max(deadline, self._moved + patience)
+            yield max(deadline + _stalled(began), self._moved + patience)
             self._moved = ticks()
         finally:
             self.lock.release()
@@ -108,7 +116,8 @@ class Pool:
                     self._set_aside(seen)
                     raise sqlite3.DatabaseError("the database is damaged, and set aside") from None
                 self._give_back(lent)
-                if ticks() > deadline:
+                deadline += _stalled(now)
+                if (now := ticks()) > deadline:
                     raise BusyError(str(error)) from None
                 time.sleep(0.001)
             else:

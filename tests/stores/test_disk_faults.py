@@ -1,5 +1,6 @@
 """Whatever happens to the directory, every caller gets its answer and caching resumes."""
 
+import ctypes
 import os
 import random
 import shutil
@@ -376,3 +377,18 @@ def test_a_long_queue_of_writers_is_no_fault(tmp_path):
     with ThreadPoolExecutor(30) as pool:
         list(pool.map(store.set_many, map(slowly, range(30))))
     assert len(list(store.scan("key:"))) == 30
+
+
+def test_a_pause_of_the_whole_process_is_no_fault(tmp_path):
+    store = DiskStore(tmp_path / "paused")
+
+    def pausing(number):
+        if number == 0:
+            time.sleep(0.1)  # for the others to queue up
+            ctypes.PyDLL(None).usleep(800_000)  # it keeps the GIL, as a long collection does
+            time.sleep(0.1)
+        yield f"key:{number}", b"value", None
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(store.set_many, map(pausing, range(8))))
+    assert len(list(store.scan("key:"))) == 8
