@@ -19,7 +19,6 @@ from pydantic import BaseModel
 
 import cachedllm
 from cachedllm import (
-    CacheWarning,
     ConfigError,
     Scope,
     build_key,
@@ -27,6 +26,7 @@ from cachedllm import (
     cached_llm_call,
     entries,
 )
+from tests.support.warned import one_warning
 
 
 def counting(**options):
@@ -329,9 +329,8 @@ def test_an_async_function_may_have_an_async_key():
 @pytest.mark.parametrize("key", [lambda inputs: 1 / 0, lambda inputs: 5, asyncio.sleep])
 def test_a_broken_key_function_gives_way_to_the_derived_key(key):
     ask = counting(key=key)
-    with pytest.warns(CacheWarning, match="derived key") as caught:
+    with one_warning("derived key"):
         assert [ask("a"), ask("a"), ask("b")] == ["answer 1", "answer 1", "answer 2"]
-    assert len(caught) == 1
 
 
 def test_cacheable_can_depend_on_the_call():
@@ -384,9 +383,9 @@ def test_a_script_goes_by_its_file_name_however_it_was_started(tmp_path):
 def test_an_unusable_directory_never_loses_the_answer(tmp_path):
     (tmp_path / "file").write_text("")
     ask = counting(store=tmp_path / "file" / "store")
-    with pytest.warns(CacheWarning, match="Not a directory") as caught:
+    with one_warning("Not a directory"):
         assert [ask(), ask()] == ["answer 1", "answer 2"]
-    assert (len(caught), ask.cache_info().errors) == (1, 2)
+    assert ask.cache_info().errors == 2
 
 
 def test_importing_and_decorating_write_nothing_and_load_no_sdk(python, tmp_path):

@@ -20,11 +20,12 @@ import numpy as np
 import pytest
 from pydantic import BaseModel, HttpUrl, PrivateAttr, RootModel, create_model, field_validator
 
-from cachedllm import CacheWarning, ConfigError, cached_llm_call, register
+from cachedllm import ConfigError, cached_llm_call, register
 from cachedllm.packing import pack
 from cachedllm.results.entry import parse
 from cachedllm.stores import MemoryStore
 from tests.support.values import canonical, random_value
+from tests.support.warned import one_warning
 
 T = TypeVar("T")
 built = []
@@ -193,9 +194,9 @@ class Text(str):
 )
 def test_an_unstorable_result_is_returned_with_one_warning(make, why):
     result = make()
-    with pytest.warns(CacheWarning, match=why) as caught:
+    with one_warning(why):
         second, stats = twice(result)
-    assert (second is result, stats.misses, len(caught)) == (True, 2, 1)
+    assert (second is result, stats.misses) == (True, 2)
 
 
 def test_a_warning_never_costs_the_answer(caplog):

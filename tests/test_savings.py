@@ -9,8 +9,9 @@ from freezegun import freeze_time
 from genai_prices import Usage, calc_price
 from openai.types.chat import ChatCompletion
 
-from cachedllm import CacheWarning, Scope, cache_context, cached_llm_call, configure, entries
+from cachedllm import Scope, cache_context, cached_llm_call, configure, entries
 from tests.support.provider import Reply
+from tests.support.warned import one_warning
 
 PROMPT = "x" * 40
 MESSAGES = [{"role": "user", "content": PROMPT}]
@@ -185,9 +186,9 @@ def test_on_call_hears_of_every_call():
 def test_a_failing_on_call_costs_no_answer():
     configure(on_call=lambda info: 1 / 0)
     ask = cached_llm_call(lambda prompt: prompt)
-    with pytest.warns(CacheWarning, match="on_call") as caught:
+    with one_warning("on_call"):
         assert [ask("a"), ask("a")] == ["a", "a"]
-    assert (len(caught), ask.cache_info().hits) == (1, 1)
+    assert ask.cache_info().hits == 1
 
 
 def test_stats_show_as_a_table_in_which_a_small_cost_is_not_zero(complete):

@@ -15,6 +15,7 @@ import pytest
 from cachedllm import CacheWarning, cached_llm_call, entries
 from tests.streams.sdks import NO_CERTIFICATES, connect
 from tests.support.provider import Reply
+from tests.support.warned import one_warning
 
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 
@@ -181,9 +182,9 @@ def define(source, **options):
 
 
 def check_that_only_the_answer_is_kept(ask, answer="Paris"):
-    with pytest.warns(CacheWarning, match="except block") as warned:
+    with one_warning("except block"):
         assert ask(None) == ask(None)
-    assert (len(warned), len(entries())) == (1, 0)
+    assert len(entries()) == 0
     ask(answer)
     assert len(entries()) == 1
 

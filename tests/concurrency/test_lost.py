@@ -9,6 +9,9 @@ import pytest
 
 from cachedllm import CacheWarning, Scope, ScopeError, cache_context, cached_llm_call, entries
 from tests.concurrency.parts import PATIENCE, Background
+from tests.support.warned import one_warning
+
+LOST = r"lost its context.*carry.*scope=None"
 
 
 def asker(**options):
@@ -27,7 +30,7 @@ def counts(ask):
 
 
 def lost():
-    return pytest.warns(CacheWarning, match=r"lost its context.*carry.*scope=None")
+    return pytest.warns(CacheWarning, match=LOST)
 
 
 def elsewhere(function):
@@ -38,10 +41,9 @@ def elsewhere(function):
 def test_an_unscoped_call_is_lost_while_a_scoped_block_is_open_elsewhere():
     ask = asker()
     ask()
-    with cache_context(scope="acme"), lost() as caught:
+    with cache_context(scope="acme"), one_warning(LOST):
         assert [elsewhere(ask), elsewhere(ask)] == ["answer"] * 2
     ask()
-    assert len(caught) == 1
     assert counts(ask) == {"misses": 1, "bypassed": 2, "hits": 1}
 
 

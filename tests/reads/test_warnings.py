@@ -2,19 +2,11 @@
 
 import time
 import warnings
-from contextlib import contextmanager
 
 import pytest
 
 from cachedllm import CacheWarning, cached_llm_call
-
-
-@contextmanager
-def one_warning(match):
-    with pytest.warns(CacheWarning, match=match) as caught:
-        warnings.simplefilter("always", CacheWarning)
-        yield
-    assert [each.category for each in caught].count(CacheWarning) == 1
+from tests.support.warned import one_warning
 
 
 def test_a_read_that_keeps_changing_is_named_at_the_third_miss():

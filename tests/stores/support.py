@@ -5,11 +5,10 @@ import sqlite3
 import subprocess
 import sys
 import time
-import warnings
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
-from cachedllm import CacheWarning, cache_context, cached_llm_call
+from cachedllm import cache_context, cached_llm_call
 
 MANUAL = Path(__file__).parents[2] / "docs" / "stores.md"
 
@@ -33,14 +32,6 @@ def timed(ask, prompt):
     began = time.monotonic()
     status(ask, prompt)
     return time.monotonic() - began
-
-
-@contextmanager
-def any_warnings():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("ignore")
-        warnings.simplefilter("always", CacheWarning)
-        yield caught
 
 
 def resumes(ask):

@@ -9,6 +9,7 @@ from cachedllm.stores import DiskStore, MemoryStore, RedisStore, check_store
 from cachedllm.stores.encrypted import Encrypted
 from cachedllm.stores.locate import guarded
 from tests.stores.support import asker, manual_store, manual_store_source, resumes, status
+from tests.support.warned import one_warning
 
 TENANTS = ["acme", "acme2", "Acme", "acme ", "acme:alice", "*", "a%", "a_me", "[a]cme", "\\", "{x}"]
 TENANTS += ["a\0b", "\ud800", "'; --", "é", "e\u0301", "None", "x" * 5000]
@@ -97,9 +98,9 @@ def test_a_failing_custom_store_costs_no_answer_and_is_not_quoted(failing, secre
     ask = asker(store=store)
     status(ask, "before")
     store.failing = failing
-    with pytest.warns(CacheWarning, match="Flaky failed with RuntimeError") as caught:
+    with one_warning("Flaky failed with RuntimeError") as caught:
         assert [status(ask, n) for n in range(3)] == ["miss"] * 3
-    assert len(caught) == 1 and "hunter2" not in str(caught[0].message)
+    assert "hunter2" not in str(caught[0].message)
     assert ask.cache_info().errors == 3
     store.failing = ()
     assert resumes(ask)

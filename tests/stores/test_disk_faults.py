@@ -14,7 +14,8 @@ import pytest
 
 from cachedllm import CacheWarning, StoreError, cached_llm_call, entries, purge
 from cachedllm.stores import DiskStore
-from tests.stores.support import any_warnings, asker, elsewhere, resumes, sql, status, timed
+from tests.stores.support import asker, elsewhere, resumes, sql, status, timed
+from tests.support.warned import any_warnings, one_warning
 
 HANG = 5  # seconds. diskcache alone waits 60.
 PRELUDE = f"""
@@ -23,7 +24,8 @@ from pathlib import Path
 sys.path.insert(0, {os.path.dirname(os.path.dirname(os.path.dirname(__file__)))!r})
 from cachedllm import configure, entries
 from cachedllm.stores import DiskStore
-from tests.stores.support import any_warnings, asker, resumes, status
+from tests.stores.support import asker, resumes, status
+from tests.support.warned import any_warnings
 directory = Path(os.environ["CACHEDLLM_STORE"])
 ask = asker()
 """
@@ -55,9 +57,8 @@ def test_a_locked_database_is_waited_for_once_and_never_set_aside(store_dir, exc
     inode = file.stat().st_ino
     statements = ["PRAGMA locking_mode=EXCLUSIVE", "BEGIN EXCLUSIVE"] if exclusive else []
     with locked(store_dir, *statements):
-        with pytest.warns(CacheWarning, match="locked") as caught, ThreadPoolExecutor(16) as pool:
+        with one_warning("locked"), ThreadPoolExecutor(16) as pool:
             assert max(pool.map(ask, range(100, 116), timeout=HANG)) == "answer to 115"
-        assert len(caught) == 1
         assert sum(timed(ask, n) for n in range(200, 230)) < HANG
         assert ask.cache_info().errors == 46
         assert status(ask, 0) == ("miss" if exclusive else "hit")

@@ -6,6 +6,7 @@ from freezegun import freeze_time
 from cachedllm import CacheWarning, configure, entries
 from cachedllm.stores import DiskStore, MemoryStore
 from tests.stores.support import asker, contents, status
+from tests.support.warned import one_warning
 
 LIMIT, SIZE = 1_000_000, 20_000
 
@@ -21,14 +22,14 @@ def small(request, store_dir):
 def test_the_oldest_go_with_one_warning_and_a_live_lease_stays(small, store_dir):
     ask = asker()
     small.add("lease:running", b"token", 60)
-    with pytest.warns(CacheWarning, match="size limit") as caught:
+    with one_warning("size limit"):
         for n in range(150):
             ask(n, SIZE)
             files = [file for file in store_dir.glob("cache.db*") if file.name != "cache.db-shm"]
             assert sum(file.stat().st_size for file in files) <= LIMIT
     kept = [n for n in range(150) if ask.explain(n, SIZE).hit]
     assert kept == list(range(kept[0], 150)) and 0.6 * LIMIT < len(kept) * SIZE < LIMIT
-    assert len(caught) == 1 and small.get("lease:running")
+    assert small.get("lease:running")
 
 
 def test_expired_entries_go_first_and_without_a_warning(small):

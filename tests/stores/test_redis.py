@@ -23,8 +23,9 @@ from cachedllm import (
     purge,
 )
 from cachedllm.stores import RedisStore
-from tests.stores.support import any_warnings, asker, resumes, status, timed
+from tests.stores.support import asker, resumes, status, timed
 from tests.support.servers import HOST, redis_cluster, redis_server
+from tests.support.warned import any_warnings, one_warning
 
 HANG = 4  # seconds. redis-py alone waits 5, or 58.
 PASSWORD = "hunter2/@:#?%"
@@ -151,7 +152,7 @@ def test_the_password_is_in_no_message(tmp_path, caplog):
     with redis_server(tmp_path, password=PASSWORD) as server:
         wrong, said = server.url.replace("hunter2", "hunter2x"), []
         for _ in ("refused", "down"):
-            with pytest.warns(CacheWarning) as caught:
+            with one_warning("RedisStore") as caught:
                 assert status(asker(store=wrong), "a") == "miss"
             with pytest.raises(StoreError) as raised:
                 entries(store=wrong)
@@ -180,9 +181,9 @@ def test_a_refused_connection_costs_no_answer(server, used_before):
     if used_before:
         ask("before")
     server.stop()
-    with pytest.warns(CacheWarning, match="ConnectionError") as caught:
+    with one_warning("ConnectionError"):
         assert [status(ask, "a") for _ in range(3)] == ["miss"] * 3
-    assert (len(caught), ask.cache_info().errors) == (1, 3)
+    assert ask.cache_info().errors == 3
     with pytest.raises(StoreError):
         purge(scope=Scope("acme"))
     server.start()
@@ -206,11 +207,11 @@ def test_a_frozen_server_is_waited_for_once(server, given, used_before):
     ask = asker(store=RedisStore(server.url if given == "url" else theirs))
     if used_before:
         ask("before")
-    with frozen(server), pytest.warns(CacheWarning, match="Timeout") as caught:
+    with frozen(server), one_warning("Timeout"):
         with ThreadPoolExecutor(150) as pool:
             assert len(set(pool.map(ask, range(150), timeout=HANG))) == 150
         assert sum(timed(ask, n) for n in range(30)) < HANG
-    assert (len(caught), ask.cache_info().errors) == (1, 180)
+    assert ask.cache_info().errors == 180
     assert resumes(ask) and theirs.get_connection_kwargs() == settings
 
 
@@ -247,8 +248,8 @@ def test_a_server_out_of_memory_still_serves_hits_and_purges(client):
     ask = asker()
     ask("old")
     client.config_set("maxmemory", 1)
-    with pytest.warns(CacheWarning, match="memory") as caught:
+    with one_warning("memory"):
         assert [status(ask, each) for each in ("a", "a", "old")] == ["miss", "miss", "hit"]
-    assert len(caught) == 1 and purge(everything=True) == 1
+    assert purge(everything=True) == 1
     client.config_set("maxmemory", 0)
     assert resumes(ask)

@@ -10,8 +10,9 @@ from diskcache import core
 
 from cachedllm import CacheWarning, Scope, cache_context, cached_llm_call, configure, entries, purge
 from cachedllm.stores import DiskStore, MemoryStore
-from tests.stores.support import any_warnings, asker, contents, resumes, sql, status
+from tests.stores.support import asker, contents, resumes, sql, status
 from tests.support.servers import redis_server
+from tests.support.warned import any_warnings
 
 
 class Trap:

@@ -13,6 +13,7 @@ from fastapi.testclient import TestClient
 from cachedllm import CacheWarning, ReplayMissError, cache_context, cached_llm_call, entries
 from cachedllm.results import codec
 from tests.streams.sdks import Sdk, close, read, take
+from tests.support.warned import one_warning
 
 pytestmark = pytest.mark.anyio
 
@@ -121,9 +122,9 @@ async def test_cache_if_is_given_the_list_of_chunks(streaming):
 async def test_what_cannot_be_recorded_still_reaches_the_caller(streaming, monkeypatch, chunk, why):
     monkeypatch.setattr(codec, "SIZE_LIMIT", 1000)
     ask, calls = streaming(lambda: [chunk] * 9)
-    with pytest.warns(CacheWarning, match=why) as warned:
+    with one_warning(why):
         assert await read(ask()) == await read(ask()) == [chunk] * 9
-    assert (len(warned), len(calls)) == (1, 2)
+    assert len(calls) == 2
 
 
 async def test_a_generator_keeps_the_scope_that_it_was_called_in(streaming):

@@ -11,6 +11,7 @@ import pytest
 from cachedllm import CacheWarning, cache_context, cached_llm_call, entries
 from tests.streams.sdks import connect, hung_up, read
 from tests.support.provider import Reply
+from tests.support.warned import one_warning
 
 pytestmark = pytest.mark.anyio
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
@@ -130,7 +131,7 @@ async def test_a_lazy_manager_passes_through_with_one_warning(provider, name, is
             return client.chat.completions.stream(**REQUEST)
         return client.responses.stream(model="m", input="hi")
 
-    with pytest.warns(CacheWarning, match="yield from stream.text_stream") as warned:
+    with one_warning("yield from stream.text_stream"):
         managers = ask(), ask()
     for manager in managers:
         if is_async:
@@ -139,4 +140,4 @@ async def test_a_lazy_manager_passes_through_with_one_warning(provider, name, is
         else:
             with manager as stream:
                 assert list(stream)
-    assert (len(warned), provider.count) == (1, 2)
+    assert provider.count == 2
