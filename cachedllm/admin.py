@@ -39,7 +39,7 @@ class EntryInfo:
 
     @classmethod
     def of(cls, entry: Entry) -> "EntryInfo":
-        about, now = entry.about, clock.now()
+        about = entry.about
         return cls(
             entry.key,
             about.namespace,
@@ -48,7 +48,7 @@ class EntryInfo:
             datetime.fromtimestamp(entry.created / MICROSECONDS, UTC),
             entry.age,
             entry.ttl,
-            not entry.is_fresh(entry.ttl, now),
+            not entry.is_fresh(entry.ttl),
             entry.seconds,
             next((usage[0] for usage in entry.usage if usage[0]), None),
             sum(usage[1] + usage[2] for usage in entry.usage),

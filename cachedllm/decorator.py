@@ -11,7 +11,6 @@ from typing import (
     overload,
 )
 
-from cachedllm import config
 from cachedllm.admin import Selection
 from cachedllm.calls.batch import Batch
 from cachedllm.calls.call import Call
@@ -71,15 +70,15 @@ class _Methods:
         """Remove this call's entry. Returns whether there was one."""
         call = self._self_prepared(args, kwargs)
         with call.function.store_job():
-            return bool(call.store.erase([call.address]))
+            return bool(call.terms.store.erase([call.address]))
 
     def cache_clear(self) -> int:
         """Remove what this function's current code wrote; inside a scope, that scope's only."""
-        function, state = self._self_wrapper, CURRENT.get()
-        settings, store, _ = function.place(config.current(state.sent or function.sent))
-        scope, ours = function.scope(state, settings), (function.name, function.keyer.origin())
+        function = self._self_wrapper
+        terms, ours = function.terms(CURRENT.get()), (function.name, function.keyer.origin())
+        scope = terms.scope
         with function.store_job():
-            return Selection(store, function.namespace, scope).erase(
+            return Selection(terms.store, function.namespace, scope).erase(
                 lambda _, about: (
                     (about.function, about.code) == ours and scope in (UNSET, about.owner)
                 )

@@ -1,5 +1,7 @@
 """Plain data as bytes, and bytes as digests. Keys and entries both stand on this."""
 
+from collections.abc import Callable
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -17,15 +19,17 @@ _EXACT = sum(
 def pack(tree: Any, option: int | None = None) -> bytes:
     """MessagePack, extended to lone surrogates and to integers of any size."""
     try:
-        return packb(tree, option=option)
+        return packb(tree, None, option)
     except MsgpackEncodeError:
         return packb(_escape(tree), option=option)
 
 
-def pack_if_plain(value: Any) -> bytes | None:
-    """None unless it is made of exactly the types that JSON has, and bytes."""
+def pack_if_plain(
+    value: Any, other: Callable[[Any], Any] | None = None, option: int = 0
+) -> bytes | None:
+    """None unless it is made of exactly JSON's types, bytes, and what `other` turns into those."""
     try:
-        return packb(value, option=_EXACT)
+        return packb(value, other, _EXACT | option)
     except MsgpackEncodeError:
         return None
 
@@ -36,17 +40,24 @@ def unpack(data: bytes | memoryview) -> Any:
 
 def digest(data: bytes) -> bytes:
     """A cryptographic digest: SHA-256, or BLAKE3 at the sizes where that is faster."""
-    return (sha256(data) if len(data) < 8192 else blake3(data)).digest()
+    if len(data) < 8192:
+        return sha256(data).digest()
+    _make_room(len(data).bit_length() + 1)
+    return blake3(data).digest()
+
+
+@cache
+def _make_room(bits: int) -> None:
+    """Free one untouched block of this size, so that the next large request reuses memory.
+
+    glibc maps a block afresh, page by page, unless it has once freed a larger one, and `packb`
+    shrinks its block before that is freed. The mapping takes four times as long as the hash.
+    """
+    bytes(1 << bits)
 
 
 def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
-
-
-def join_utf8(texts: list[str]) -> bytes:
-    if all(map(str.isascii, texts)):
-        return "".join(texts).encode()
-    return b"".join(map(utf8, texts))  # or one emoji would widen them all
 
 
 def is_unicode(text: str) -> bool:

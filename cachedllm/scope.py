@@ -66,6 +66,13 @@ class Scope:
 ScopeOption = Scope | Id | Callable[[], Scope | Id] | None
 
 
+Owner = tuple[str, str, str | None, str | None, str | None]
+
+
+def owner_of(namespace: str, function: str, scope: Scope | None) -> Owner:
+    return (namespace, function, *scope.parts) if scope else (namespace, function, None, None, None)
+
+
 def _part(name: str, value: object) -> str | None:
     if value is UNSET:
         return None

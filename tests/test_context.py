@@ -29,6 +29,10 @@ class Tenant(enum.StrEnum):
     ACME = "acme"
 
 
+class Customer(Scope):
+    pass
+
+
 def test_scope_parts_are_taken_as_strings():
     one = uuid.UUID(int=1)
     assert Scope(7, one) == Scope("7", str(one))
@@ -48,6 +52,7 @@ def test_no_two_scopes_share_an_answer():
     ask = counting()
     scopes = [None, "None", ACME, ALICE, "acme:alice", Scope("acme", access_revision="alice")]
     scopes += [Scope("a:b", "c"), Scope("a", "b:c"), "ACME", "acme ", "\ud800"]
+    scopes += [Customer("globex"), Customer("initech")]
     for number, scope in [*enumerate(scopes, 1), *enumerate(scopes, 1)]:
         with cache_context(scope=scope):
             assert ask() == f"answer {number}"

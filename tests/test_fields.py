@@ -127,6 +127,14 @@ SAME = {
         {"body": [{"role": "tool", "content": ["a"], "name": "n"}]},
         {"body": [{"name": "n", "content": ["a"], "role": "tool"}]},
     ),
+    "message beside others": lambda: (
+        [HumanMessage("a"), {"role": "u", "content": "\ud800"}],
+        [HumanMessage("a"), {"content": "\ud800", "role": "u"}],
+    ),
+    "message in a tool": lambda: (
+        [{"parameters": {"example": {"role": "u", "content": "a"}}}],
+        [{"parameters": {"example": {"content": "a", "role": "u"}}}],
+    ),
     "sets": lambda: ({8, 0, "a"}, {"a", 0, 8}),
     "shared or copied": lambda: ([Note(text="a")] * 2, [Note(text="a"), Note(text="a")]),
     "sentinel": lambda: (openai.NOT_GIVEN, openai.NotGiven()),
@@ -188,6 +196,11 @@ def test_no_two_different_arguments_share_a_key():
         *(OSError(2, "gone", "a"), OSError(2, "gone", "b")),
         *([{"parameters": part}] for part in (1, True, [1], (1,), "red", Colour.RED, "\ud800")),
         *([{"parameters": dict.fromkeys(order)}] for order in ("ab", "ba")),
+        *([{"role": "u", "content": [dict.fromkeys(order)]}] for order in ("ab", "ba")),
+        *([{"role": "u", "content": part}] for part in (1, True, [1], (1,), "red", Colour.RED)),
+        *([{"role": "u", "content": part}] for part in (None, b"red", "\ud800", "\ud801", 2**70)),
+        *([{"role": "u", "name": "a"}], [{"name": "a", "role": "u"}], {"role": "u", "content": 1}),
+        [{"role": "u", "content": "red", 1: 1}],
         *(list[int], list[str], Literal["a"], Literal["b"], int | None, re.compile("a")),
     ]
     seen = {}
@@ -312,6 +325,10 @@ def nested(levels):
         (socket.socket, "prompt is a socket"),
         (cyclic, "contains itself"),
         (lambda: nested(101), "nested past 100 levels"),
+        (lambda: [{"role": "user", "content": nested(99)}], "nested past 100 levels"),
+        (lambda: {"tools": [{"parameters": nested(98)}]}, "nested past 100 levels"),
+        (lambda: [{"role": "tool", "content": cyclic()}], "contains itself"),
+        (lambda: [{"role": "u", "content": {"temperature": float("nan")}}], "is NaN"),
         (lambda: float("nan"), "prompt is NaN"),
         (lambda: np.float32("nan"), "prompt is NaN"),
         (lambda: {"config": {"temperature": float("inf")}}, r'\["temperature"\] is infinite'),
@@ -335,6 +352,7 @@ def test_deep_and_self_referring_objects_are_keyed():
     before = key(parent)
     parent.name = "b"
     assert len({before, key(parent), key(nested(100)), key(nested(99))}) == 4
+    assert key([{"role": "u", "content": nested(98)}]) != key({"a": [{"parameters": nested(97)}]})
 
 
 def test_register_teaches_the_key_a_type():

@@ -95,6 +95,15 @@ def test_a_hit_is_equal_and_of_the_same_type(result):
 
 
 @pytest.mark.parametrize(
+    "odd", [0.5, 0.1, -0.0, 1e300, 5e-324, float("inf"), float("nan"), 1, True]
+)
+def test_a_vector_comes_back_digit_for_digit(odd):
+    vector = [n / 4 for n in range(200)] + [odd]
+    hit, stats = twice({"embedding": vector})
+    assert (stats.hits, repr(hit)) == (1, repr({"embedding": vector}))
+
+
+@pytest.mark.parametrize(
     "array",
     [
         np.eye(3).T[::2],

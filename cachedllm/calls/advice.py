@@ -25,7 +25,7 @@ def advise(call: Call) -> None:
                 f"more on every call. To avoid that, use {fix}.",
             )
     _unknown_ignores(call)
-    if not call.bust:
+    if not call.terms.bust:
         _restless_reads(call)
 
 
@@ -49,7 +49,7 @@ def _unknown_ignores(call: Call) -> None:
 
 def _restless_reads(call: Call) -> None:
     function, reads = call.function, call.request.read_marks
-    asked = call.scope or None, call.sample, *call.request.field_marks.values()
+    asked = call.terms.scope or None, call.sample, *call.request.field_marks.values()
     last, changes = function.recent_misses.get(asked, (reads, {}))
     changes = {
         name: changes.get(name, 1) + 1

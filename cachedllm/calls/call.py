@@ -5,18 +5,15 @@ from collections.abc import Awaitable
 from typing import Any
 from zlib import crc32
 
-from cachedllm import config
 from cachedllm.calls.function import Function
+from cachedllm.calls.terms import LOST, UNCACHEABLE, UNREADABLE
 from cachedllm.clock import ticks
 from cachedllm.context.state import CURRENT, Numbering
 from cachedllm.errors import KeyFieldError, ScopeError
-from cachedllm.keys.inputs import SHARED, DerivedKey, KeyInputs, key_of, prompt_mark
+from cachedllm.keys.inputs import DerivedKey, KeyInputs, key_of, prompt_mark
 from cachedllm.keys.request import Request
 from cachedllm.results.classes import Finder
-from cachedllm.results.entry import owner_prefix
-from cachedllm.scope import UNSET, Scope
-
-OFF, LOST, UNCACHEABLE, UNREADABLE = "off", "lost", "uncacheable", "unreadable"
+from cachedllm.scope import UNSET
 
 
 class Call:
@@ -25,36 +22,19 @@ class Call:
     def __init__(self, function: Function, wrapped: Any, instance: Any, args: Any, kwargs: Any):
         self.began = ticks()
         self.function, self.wrapped, self.args, self.kwargs = function, wrapped, args, kwargs
-        self._arguments = args if instance is None or function.is_bound else (instance, *args)
-        self.instance, self.fields = self.bind()
-
-        state, options = CURRENT.get(), function.options
-        settings = config.current(state.sent or function.sent)
-        self.settings, self.store, self.ttl = function.place(settings)
-        self.scope = scope = function.scope(state, settings)
-        required = (
-            settings.require_scope if options.require_scope is None else options.require_scope
-        )
-        if required and not scope:
+        self.arguments = args if instance is None or function.is_bound else (instance, *args)
+        if (bound := function.keyer.bind(self.arguments, kwargs)) is None:
+            self.run()  # for the TypeError that it always raised
+            raise AssertionError("the function took arguments that its signature does not")
+        self.instance, self.fields = bound
+        state = CURRENT.get()
+        self.terms = terms = function.terms(state)
+        if terms.lacks_scope:
             raise ScopeError(
                 f"{function.label} requires a scope, and this call has none. Make it inside "
                 "cache_context(scope=...); from another thread or process, use carry()."
             )
-        mode = settings.mode if settings.mode == "replay" else state.mode or settings.mode
-        self.replay = mode == "replay"
-        bust = options.bust if state.bust is None else state.bust
-        self.bust = bust and not (self.replay or settings.recording)
-        self.bypass: str | None = None  # why it neither reads nor writes
-        if options.cacheable is False:
-            self.bypass = UNCACHEABLE
-        elif mode == OFF:
-            self.bypass = OFF
-        elif (
-            state.is_lost(scope)
-            or settings.incomplete
-            or (function.left_a_scope and scope is UNSET)
-        ):
-            self.bypass = LOST
+        self.bypass = terms.bypass or (LOST if state.is_lost(terms.scope) else None)
         self.state = state.handed() if state.holds or state.stray else state
 
         self._request: Request | None = None
@@ -67,16 +47,6 @@ class Call:
         self.seen: bytes | None = None  # what the store held when we last looked
         self.objection: str | None = None  # why that was not served
         self.faulted = self.was_hit = False
-
-    def bind(self) -> tuple[Any, dict[str, Any]]:
-        keyer = self.function.keyer
-        try:
-            return keyer.bind(self._arguments, self.kwargs)
-        except TypeError:
-            if not keyer.binds_exactly:
-                return keyer.bind_loosely(self._arguments, self.kwargs)
-        self.run()  # for the TypeError that it always raised
-        raise AssertionError("the function took arguments that its signature does not")
 
     def run(self) -> Any:
         return self.wrapped(*self.args, **self.kwargs)
@@ -144,16 +114,16 @@ class Call:
     def inputs(self) -> KeyInputs:
         function, request = self.function, self.tolerant_request
         parts = request.code, self.revisions, dict(self.fields), request.reads(), self.sample
-        return KeyInputs(function.namespace, function.name, self.scope or None, *parts)
+        return KeyInputs(function.namespace, function.name, self.terms.scope or None, *parts)
 
     def _locate(self, peek: bool) -> None:
-        function = self.function
-        scope = self.scope.parts if type(self.scope) is Scope else SHARED
-        owner = function.namespace, function.name, scope
+        function, owner = self.function, self.terms.owner
         inputs: tuple[Any, ...]
         if self.label is None:
             try:
-                request = self.request
+                request = self._request = self._request or function.keyer.take(
+                    self.instance, self.fields
+                )
             except Exception as error:
                 if peek or isinstance(error, KeyFieldError):
                     raise
@@ -167,7 +137,7 @@ class Call:
             self.numbered = numbering, key_of(owner, inputs, 0)
             self.sample = numbering.take(self.numbered[1], peek)
         self.key = key_of(owner, inputs, self.sample)
-        self.address = f"{owner_prefix(*owner)}{crc32(prompt)}:{self.key}"
+        self.address = f"{self.terms.prefix}{crc32(prompt)}:{self.key}"
         return None
 
     def _give_up(self, error: Exception) -> None:

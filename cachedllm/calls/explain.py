@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from operator import itemgetter
 
-from cachedllm import clock
-from cachedllm.calls.call import LOST, OFF, UNCACHEABLE, Call
+from cachedllm.calls.call import Call
 from cachedllm.calls.lookup import EXPIRED, examine, fetch
 from cachedllm.calls.marks import named_marks, readable_inputs
+from cachedllm.calls.terms import LOST, OFF, UNCACHEABLE
 from cachedllm.clock import span, ticks
 from cachedllm.display import html_note, html_table, html_text, printable, text_table
 from cachedllm.keys import files
@@ -74,16 +74,16 @@ def explain(call: Call, with_values: bool = True) -> Explanation:
     differences: list[list[str]] = []
     if call.bypass:
         verdict = f"would run uncached, because {_BYPASSES[call.bypass]}."
-    elif call.bust:
+    elif call.terms.bust:
         verdict = "would run and replace its entry, because bust is on."
     elif entry and served:
-        left = call.ttl and call.ttl - entry.age
-        expiry = f"expires in {span(left)}" if left and not call.replay else "does not expire"
+        left = call.terms.ttl and call.terms.ttl - entry.age
+        expiry = f"expires in {span(left)}" if left and not call.terms.replay else "does not expire"
         verdict = f"would hit. The entry is {span(entry.age)} old and {expiry}."
     elif entry and call.objection == EXPIRED:
         verdict = (
             f"would miss. Its entry has expired: it is {span(entry.age)} old, and the TTL is "
-            f"{span(call.ttl or 0)}. A longer ttl would serve it."
+            f"{span(call.terms.ttl or 0)}. A longer ttl would serve it."
         )
     elif entry:
         verdict = f"would miss. It has an entry, but {call.objection}."
@@ -91,7 +91,7 @@ def explain(call: Call, with_values: bool = True) -> Explanation:
             [name, "file"] for name in files.changed(entry.files, call.function.keyer.root)
         ]
     elif nearest := _nearest(call, marks):
-        stale = "" if call.replay or nearest.is_fresh(call.ttl, clock.now()) else ", and expired"
+        stale = "" if call.terms.replay or nearest.is_fresh(call.terms.ttl) else ", and expired"
         verdict = f"would miss. The nearest entry ({span(nearest.age)} old{stale}) differs in:"
         differences = _differences(call, marks, nearest, with_values)
     elif call.faulted:
@@ -103,7 +103,7 @@ def explain(call: Call, with_values: bool = True) -> Explanation:
     reasons = {name: why for name, why in _left_out(call) if name not in keyed}
     tracked += [name.removeprefix("./") for name, _ in entry.files] if entry else []
     return Explanation(
-        bool(served) and not (call.bypass or call.bust),
+        bool(served) and not (call.bypass or call.terms.bust),
         list(dict.fromkeys(row[0] for row in differences)),
         list(dict.fromkeys(tracked)),
         list(reasons),
@@ -133,7 +133,7 @@ def _nearest(call: Call, marks: dict[str, str]) -> Entry | None:
     for prefix in (call.address.removesuffix(call.key or ""), call.address.rsplit(":", 2)[0] + ":"):
         deadline = ticks() + _PATIENCE
         for address, data in islice(
-            () if call.faulted else call.store.rows(prefix), _MOST_COMPARED
+            () if call.faulted else call.terms.store.rows(prefix), _MOST_COMPARED
         ):
             if (entry := parse(address, data)) and entry.is_sound():
                 ranked.append(

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from cachedllm import config
 from cachedllm.calls.options import Options
+from cachedllm.calls.terms import Terms
 from cachedllm.config import Sent, Settings
 from cachedllm.context.state import CURRENT, OPEN_SCOPES, State
 from cachedllm.errors import ScopeError, StoreError, warn
@@ -19,10 +20,9 @@ from cachedllm.origins import MAIN, adopt_package, is_users, package
 from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import UNSET, resolve
 from cachedllm.stats import Stats
-from cachedllm.stores.guard import Guard
-from cachedllm.stores.locate import guarded
 
 Kind = Literal["plain", "coroutine", "generator", "async generator"]
+_MOST_TERMS = 1024  # one for each scope in use
 _THEN = {
     "key": "The derived key was used in its place.",
     "cache_if": "The result was taken as not worth keeping.",
@@ -50,31 +50,28 @@ class Function:
         self.made_classes: dict[str, type] = {}
         self.recent_misses: dict[Any, Any] = {}
         self._warned: dict[object, object] = {}
-        self._place: tuple[Any, Any, Any] = None, None, None
+        self._terms: tuple[Any, Any] = None, None  # the latest settings, and the terms under them
 
-    def place(self, settings: Settings) -> tuple[Settings, Guard, float | None]:
-        """Where its answers go, and for how long."""
-        place = self._place
-        if place[0] is not settings:
-            options = self.options
-            chosen = settings.store if options.store is None else options.store
-            if settings.stand_in is None:
-                store = guarded(chosen, settings.secret)
-            else:
-                store = guarded(settings.stand_in, None)
-            ttl = settings.ttl if options.ttl is UNSET else options.ttl
-            place = self._place = settings, store, None if settings.recording else ttl
-        return place
+    def terms(self, state: State) -> Terms:
+        settings, (known, recall) = config.current(state.sent or self.sent), self._terms
+        if settings is not known:
+            fixed = (self.namespace, self.name), self.options, self.left_a_scope, settings
+            recall = functools.lru_cache(_MOST_TERMS)(functools.partial(Terms, *fixed))
+            self._terms = settings, recall
+        terms: Terms = recall(self._scope(state, settings), state.mode, state.bust)
+        return terms
 
-    def scope(self, state: State, settings: Settings) -> Any:
+    def _scope(self, state: State, settings: Settings) -> Any:
         """A Scope, None if it is explicitly shared, or UNSET."""
         own = self.options.scope
-        if own is None:
-            return None
         if own is UNSET is state.inherited is settings.scope:  # the usual case, and quick
             scopes = state.scopes
-            if len(scopes) < 2 and not (scopes and callable(scopes[0])):
-                return scopes[0] if scopes else UNSET
+            if not scopes:
+                return UNSET
+            if len(scopes) == 1 and not callable(scopes[0]):
+                return scopes[0]
+        if own is None:
+            return None
         try:
             scope = resolve((*state.scopes, own, state.inherited or UNSET, settings.scope))
         except ScopeError as error:

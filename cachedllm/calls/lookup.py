@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from cachedllm import clock
 from cachedllm.calls import tally
 from cachedllm.calls.call import Call
 from cachedllm.errors import StoreError
@@ -15,7 +14,7 @@ EXPIRED = "expired"
 
 def fetch(call: Call) -> bytes | None:
     try:
-        return call.store.get(call.address)
+        return call.terms.store.get(call.address)
     except StoreError as error:
         tally.fault(call, error)
         return None
@@ -29,7 +28,7 @@ def examine(call: Call, data: bytes | None) -> tuple[Entry, list[Any]] | None:
         return None
     function = call.function
     try:
-        if not (call.replay or entry.is_fresh(call.ttl, clock.now())):
+        if not (call.terms.replay or entry.is_fresh(call.terms.ttl)):
             call.objection = EXPIRED
         elif entry.files and files.changed(entry.files, function.keyer.root):
             call.objection = "a file that it read has changed"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from cachedllm.calls import tally
-from cachedllm.calls.call import UNCACHEABLE, Call
+from cachedllm.calls.call import Call
 from cachedllm.calls.explain import explain
 from cachedllm.calls.function import Function
 from cachedllm.calls.lookup import examine, fetch
@@ -14,6 +14,7 @@ from cachedllm.calls.run import Run, extend_life
 from cachedllm.calls.streams.objects import is_lazy_manager, present, stream_form
 from cachedllm.calls.streams.recording import Recording
 from cachedllm.calls.streams.replay import Replay
+from cachedllm.calls.terms import UNCACHEABLE
 from cachedllm.calls.turn import Turn
 from cachedllm.clock import ticks
 from cachedllm.context.flows import Flow, Source, as_generator
@@ -48,7 +49,7 @@ def look_up(call: Call) -> Any:
     call.prepare()
     if call.state.running:
         tally.inner_call(call)
-    return MISS if call.bypass or call.bust else _serve(call, fetch(call), BLOCKING)
+    return MISS if call.bypass or call.terms.bust else _serve(call, fetch(call), BLOCKING)
 
 
 def complete(call: Call) -> Any:
@@ -64,7 +65,7 @@ async def answer_later(call: Call, driver: Blocking) -> Any:
     if call.state.running:
         tally.inner_call(call)
     try:
-        skips_read = call.bypass or call.bust
+        skips_read = call.bypass or call.terms.bust
         answer = MISS if skips_read else _serve(call, await _fetch(call, driver), driver)
         return await _miss(call, driver) if answer is MISS else answer
     except BaseException:  # it may be cancelled before its function starts
@@ -73,7 +74,7 @@ async def answer_later(call: Call, driver: Blocking) -> Any:
 
 
 async def _fetch(call: Call, driver: Blocking) -> bytes | None:
-    if getattr(call.store.store, "instant", False):
+    if getattr(call.terms.store.store, "instant", False):
         return fetch(call)
     return await driver.io(partial(fetch, call))
 
@@ -85,7 +86,8 @@ def _serve(call: Call, data: bytes | None, driver: Blocking) -> Any:
         return MISS
     entry, values = found
     tally.hit(call, entry)
-    if entry.ttl is not None and (call.ttl is None or call.ttl > entry.ttl) and not call.replay:
+    ttl = call.terms.ttl
+    if entry.ttl is not None and (ttl is None or ttl > entry.ttl) and not call.terms.replay:
         driver.soon(partial(extend_life, call, entry))
     answer = values[0]
     if entry.stream:
@@ -95,7 +97,7 @@ def _serve(call: Call, data: bytes | None, driver: Blocking) -> Any:
 
 async def _miss(call: Call, driver: Blocking, begun: tuple[Run, Any] | None = None) -> Any:
     """Take an identical call's answer, or else run the function, or the rest of a `begun` run."""
-    if call.replay and call.bypass != UNCACHEABLE:
+    if call.terms.replay and call.bypass != UNCACHEABLE:
         raise _replay_miss(call)
     with Turn(call, driver) as turn:
         while await turn.wait():

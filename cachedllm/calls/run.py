@@ -7,9 +7,10 @@ from typing import Any
 from cachedllm import clock
 from cachedllm.calls import tally
 from cachedllm.calls.advice import advise
-from cachedllm.calls.call import LOST, UNCACHEABLE, Call
+from cachedllm.calls.call import Call
 from cachedllm.calls.lookup import accepts
 from cachedllm.calls.marks import named_marks, readable_inputs
+from cachedllm.calls.terms import LOST, UNCACHEABLE
 from cachedllm.calls.worth import judge
 from cachedllm.clock import ticks
 from cachedllm.context import hooks
@@ -35,7 +36,7 @@ class Run:
         self.encoder = Encoder(call.finder)
         self._watched = watched = not call.bypass and call.is_derived
         records = watched or bool(state.running and state.running.records)
-        self.running = Running(state.running, call.scope, function.keyer.root, records)
+        self.running = Running(state.running, call.terms.scope, function.keyer.root, records)
         if watched:
             self._watch()
         elif call.bypass == LOST:
@@ -46,15 +47,15 @@ class Run:
                 "cache_context of its own. If its answers are for everyone, say scope=None.",
             )
         stores = not call.bypass
-        is_block = stores or (call.bypass == UNCACHEABLE and call.scope)
+        is_block = stores or (call.bypass == UNCACHEABLE and call.terms.scope)
         if is_block and any(plan.uses_threads for plan, _ in call.tolerant_request.plans):
             hooks.install()  # its scope must reach its own workers
-        self.inputs = readable_inputs(call) if stores and call.settings.keep_inputs else None
+        self.inputs = readable_inputs(call) if stores and call.terms.settings.keep_inputs else None
         self.passage = Passage(
             state,
             key=UNSET,
             sample=call.sample if call.numbered else state.sample,
-            inherited=call.scope,
+            inherited=call.terms.scope,
             running=self.running,
             held=(*state.held, call.address),
         )
@@ -93,7 +94,7 @@ class Run:
         if not call.is_derived:
             return True
         try:
-            name = call.function.keyer.changed_by_call(call.request, call.bind()[1])
+            name = call.function.keyer.changed_by_call(call.request, call.arguments, call.kwargs)
         except Exception:  # it could be read before
             name = "an input"
         if name:
@@ -152,16 +153,16 @@ class Run:
         about = About(
             function.namespace,
             function.name,
-            list(call.scope.parts) if call.scope else None,
+            list(call.terms.scope.parts) if call.terms.scope else None,
             function.keyer.origin(),
             named_marks(call),
             self.inputs,
-            self.started if call.bust else 0,
+            self.started if call.terms.bust else 0,
         )
         return Entry(
             call.address,
             clock.now(),
-            call.ttl,
+            call.terms.ttl,
             self.seconds,
             usage,
             files.recorded(running) if call.is_derived else [],
@@ -174,22 +175,23 @@ class Run:
 
     def write(self, data: bytes) -> bool:
         """Store the entry. False if a newer answer was there: a slow call does not undo a bust."""
-        call, store = self.call, self.call.store
-        life = store.life(call.ttl)
+        call, store = self.call, self.call.terms.store
+        life = store.life(call.terms.ttl)
         try:
-            if call.seen is None and not call.bust and store.add(call.address, data, life):
+            if call.seen is None and not call.terms.bust and store.add(call.address, data, life):
                 return True
             there = store.get(call.address)
             other = parse(call.address, there)
             if (
                 other
                 and other.is_sound()
-                and (other.about.busted > self.started if call.bust else there != call.seen)
+                and (other.about.busted > self.started if call.terms.bust else there != call.seen)
             ):
                 return False
             store.set(call.address, data, life)
         except StoreError as error:
-            tally.fault(call, error, " The old answer may remain after this bust." * call.bust)
+            consequence = " The old answer may remain after this bust." if call.terms.bust else ""
+            tally.fault(call, error, consequence)
         return True
 
     def timed(self, began: float) -> None:
@@ -198,10 +200,10 @@ class Run:
 
 def extend_life(call: Call, entry: Entry) -> None:
     """A reader with a longer TTL keeps the entry for that long."""
-    left = call.ttl and call.ttl - entry.age
+    left = call.terms.ttl and call.terms.ttl - entry.age
     try:
-        if call.store.get(call.address) == call.seen:
-            data = replace(entry, ttl=call.ttl).to_bytes()
-            call.store.set(call.address, data, call.store.life(left))
+        if call.terms.store.get(call.address) == call.seen:
+            data = replace(entry, ttl=call.terms.ttl).to_bytes()
+            call.terms.store.set(call.address, data, call.terms.store.life(left))
     except StoreError:
         pass  # a read-only store serves its hits all the same

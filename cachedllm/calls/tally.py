@@ -1,6 +1,7 @@
 """Telling those who count how a call went: its function, its blocks, `on_call`, an outer call."""
 
-from cachedllm.calls.call import UNCACHEABLE, Call
+from cachedllm.calls.call import Call
+from cachedllm.calls.terms import UNCACHEABLE
 from cachedllm.clock import ticks
 from cachedllm.errors import StoreError
 from cachedllm.keys import files
@@ -14,7 +15,7 @@ def inner_call(call: Call) -> None:
     for outer in call.state.running.and_outer():
         if call.bypass == UNCACHEABLE:
             outer.spoiled = f"it calls {call.function.label}, which is not cacheable"
-        elif call.scope and not (outer.scope and call.scope.covers(outer.scope)):
+        elif call.terms.scope and not (outer.scope and call.terms.scope.covers(outer.scope)):
             outer.spoiled = (
                 f"it calls {call.function.label} in a private scope that is not its own. "
                 "Open that scope around the outer call"
@@ -30,7 +31,7 @@ def hit(call: Call, entry: Entry) -> None:
     if state.running:
         files.depend(state.running, files.located(entry.files, function.keyer.root))
         state.running.usage += entry.usage
-    if state.blocks or call.settings.on_call:
+    if state.blocks or call.terms.settings.on_call:
         for block in state.blocks:
             block.stats.count_hit(entry.seconds, entry.usage)
         _announce(call, "hit", entry.age)
@@ -42,11 +43,11 @@ def ran(call: Call) -> None:
             stats.bypassed += 1
         else:
             stats.misses += 1
-    _announce(call, "bypass" if call.bypass else "bust" if call.bust else "miss", None)
+    _announce(call, "bypass" if call.bypass else "bust" if call.terms.bust else "miss", None)
 
 
 def fault(call: Call, error: StoreError, consequence: str = "") -> None:
-    if call.replay:
+    if call.terms.replay:
         raise StoreError(f"{call.function.label}: replay needs the store, but {error}.")
     if not call.faulted:
         call.faulted = True
@@ -61,9 +62,9 @@ def _stats(call: Call) -> list[Stats]:
 
 
 def _announce(call: Call, status: Status, age: float | None) -> None:
-    function, seconds, scope = call.function, ticks() - call.began, call.scope or None
+    function, seconds, scope = call.function, ticks() - call.began, call.terms.scope or None
     info = CallInfo(status, call.key, age, seconds, function.name, function.namespace, scope)
     for block in call.state.blocks:
         block.last = info
-    if call.settings.on_call:
-        function.ask("on_call", call.settings.on_call, info)
+    if call.terms.settings.on_call:
+        function.ask("on_call", call.terms.settings.on_call, info)

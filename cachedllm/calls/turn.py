@@ -26,7 +26,7 @@ class Turn:
         function = call.function
         # These return at once, and do their work when the caller gets round to it.
         lazy = function.kind.endswith("generator") or (driver.blocks and function.gives_awaitables)
-        self._waits_left = 0 if call.bypass or call.bust or lazy else _MOST_WAITS
+        self._waits_left = 0 if call.bypass or call.terms.bust or lazy else _MOST_WAITS
 
     def __enter__(self) -> Self:
         return self
@@ -41,7 +41,7 @@ class Turn:
             return False
         self._waits_left -= 1
         call, driver = self._call, self._driver
-        self._leading = Flight(call.store, str(call.key), awaited=not driver.blocks)
+        self._leading = Flight(call.terms.store, str(call.key), awaited=not driver.blocks)
         flight = self._leading.join()
         if flight is self._leading and await driver.io(flight.take_off):
             if flight.lease.fault:

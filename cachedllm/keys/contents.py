@@ -168,7 +168,7 @@ def _fields(cls: type, defaults: dict[str, Any], users: bool, is_message: bool) 
     if users and not (model and is_message):
         return _users_model if model else _attributes
     wanted = [
-        (name, default)
+        (name, default, type(default) is str or (type(default) in (list, dict) and not default))
         for name, default in defaults.items()
         if not (is_credential(name) or is_transport(name) or (is_message and name == "id"))
     ]
@@ -176,9 +176,11 @@ def _fields(cls: type, defaults: dict[str, Any], users: bool, is_message: bool) 
     def content(value: Any) -> Attributes:
         held = value.__dict__ if model else attributes(value)
         found = Attributes()
-        for name, default in wanted:
+        for name, default, by_value in wanted:
             part = held.get(name)
-            if part is not default and not (type(part) is type(default) is str and part == default):
+            if part is not default and not (
+                by_value and type(part) is type(default) and part == default
+            ):
                 found[name] = _public(part) if name.endswith("headers") else part
         if model and value.__pydantic_extra__:
             found.update(_public(value.__pydantic_extra__))

@@ -64,7 +64,11 @@ def annotation_parts(annotation: Any) -> list[Any]:
 def field_defaults(cls: Any) -> dict[str, Any] | None:
     """The fields of a pydantic model or a dataclass, with their defaults."""
     if is_model(cls):
-        return {name: info.default for name, info in cls.model_fields.items()}
+        return {name: _default(info) for name, info in cls.model_fields.items()}
     if dataclasses.is_dataclass(cls):
-        return {field.name: field.default for field in dataclasses.fields(cls)}
+        return {field.name: _default(field) for field in dataclasses.fields(cls)}
     return None
+
+
+def _default(field: Any) -> Any:
+    return field.default_factory() if field.default_factory in (list, dict) else field.default

@@ -1,8 +1,7 @@
 """Values as marks: bytes that are equal only if the values are. Never `repr`, `hash` or pickle.
 
-A value is described as a tree of plain data, in which every list starts with a tag, or with the
-length of a text. Such texts are kept aside and hashed all at once, which is much the fastest way.
-The mark is the packed tree with its texts or, if that is long, a digest. Marks join unambiguously.
+A value is described as a tree of plain data, in which every list starts with a tag. The mark is the
+packed tree or, if that is long, its digest. Marks join unambiguously.
 """
 
 import inspect
@@ -16,6 +15,7 @@ from cachedllm.keys.contents import Attributes, content_of
 from cachedllm.keys.declarations import class_declaration, function_declaration
 from cachedllm.keys.files import portable
 from cachedllm.keys.fingerprint import fingerprint
+from cachedllm.keys.records import is_message, pack_records
 from cachedllm.keys.refusals import (
     MAX_DEPTH,
     SAMPLING,
@@ -26,13 +26,13 @@ from cachedllm.keys.refusals import (
     subscript,
 )
 from cachedllm.origins import is_users, is_users_class, module_of, per_type, short_name
-from cachedllm.packing import digest, join_utf8, pack, pack_if_plain
+from cachedllm.packing import digest, pack
 from cachedllm.providers.libraries import is_key
 from cachedllm.results import kinds
 
-_LONG = 512
-_SCALARS = frozenset((int, bool, type(None)))
-_NUMBERS = _SCALARS | {float}
+LONG = 512
+SCALARS = frozenset((int, bool, type(None)))
+_ATOMS = SCALARS | {float, str}
 
 
 class Mark(bytes):
@@ -45,17 +45,7 @@ class Describer:
     Arguments come first, and one that cannot be described is refused. Reads never are.
     """
 
-    __slots__ = (
-        "_careful",
-        "_name",
-        "_seen",
-        "_texts",
-        "files",
-        "in_argument",
-        "met",
-        "notes",
-        "root",
-    )
+    __slots__ = ("_careful", "_name", "_seen", "files", "in_argument", "met", "notes", "root")
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -66,20 +56,19 @@ class Describer:
         self._careful = False
 
     def mark(self, name: str, value: Any) -> bytes:
-        if type(value) is str and len(value) < _LONG:
-            return pack((value, None))
+        self._name = name
+        if type(value) is list and (packed := pack_records(value, 0)):
+            return self._shorten(packed)
         if type(value) is Mark:
             return bytes(value)
-        self._name = name
         self._seen: dict[int, tuple[Any, Any]] = {}
-        self._texts: list[str] = []
         try:
             return self._seal(self._describe(value, 0))
         except TooDeepError:
             if self.in_argument:
                 raise
         # A read may contain itself. Looking out for that is slow, so only now do we.
-        self._seen, self._texts, self._careful = {}, [], True
+        self._seen, self._careful = {}, True
         try:
             return self._seal(self._describe(value, 0))
         except TooDeepError:
@@ -89,13 +78,10 @@ class Describer:
 
     def _describe(self, value: Any, depth: int) -> Any:
         cls = type(value)
-        if cls is str:
-            if len(value) < _LONG:
-                return value
-            self._texts.append(value)
-            return (len(value),)
-        if cls in _NUMBERS:
+        if cls in _ATOMS:
             return value
+        if cls is bytes:
+            return value if len(value) < LONG else ["bytes", self._digest(value)]
         if depth >= MAX_DEPTH:
             raise TooDeepError
         if not self._careful:
@@ -103,32 +89,20 @@ class Describer:
                 return self._mapping(value, depth + 1)
             if cls is list or cls is tuple:
                 return self._sequence(value, depth + 1)
-        if cls is bytes:
-            return value if len(value) < _LONG else ["bytes", self._digest(value)]
         return self._object(value, depth)
 
     def _sequence(self, items: Any, depth: int) -> Any:
         tree: list[Any] = ["list" if type(items) is list else "tuple"]
-        if len(items) > 16 and type(items[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, items)):
+        if _ATOMS.issuperset(map(type, items)):
             return [*tree, *items]
-        if items and type(items[0]) is dict and (packed := _packed_tools(items)):
-            return [*tree, ["tools", self._digest(packed)]]
-        texts = self._texts
-        for item in items:
-            if (  # the usual message
-                type(item) is dict
-                and len(item) == 2
-                and type(role := item.get("role")) is str
-                and type(text := item.get("content")) is str
-            ):
-                texts.append(text)
-                tree.append((len(text), role))
-                continue
-            try:
+        if type(items[0]) is dict and (packed := pack_records(list(items), depth - 1)):
+            return [*tree, ["records", self._shorten(packed)]]
+        try:
+            for item in items:
                 tree.append(self._describe(item, depth))
-            except RefusedError as refusal:
-                refusal.path.append(f"[{len(tree) - 1}]")
-                raise
+        except RefusedError as refusal:
+            refusal.path.append(f"[{len(tree) - 1}]")
+            raise
         return tree
 
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> Any:
@@ -136,11 +110,10 @@ class Describer:
         for name, item in mapping.items():
             if type(name) is not str:
                 return ["pairs", self._sequence([list(pair) for pair in mapping.items()], depth)]
-            cls = type(item)
-            if cls is str and len(item) < _LONG:
-                secret = not self.in_argument and is_key(name, item)
+            if type(item) is str:
+                secret = not self.in_argument and len(item) < LONG and is_key(name, item)
                 tree[name] = None if secret else item
-            elif cls in _SCALARS:
+            elif type(item) in SCALARS:
                 tree[name] = item
             else:
                 try:
@@ -151,18 +124,14 @@ class Describer:
                     attribute = type(mapping) is Attributes
                     refusal.path.append(f".{name}" if attribute else subscript(name))
                     raise
-        if "role" in tree and type(tree["role"]) is str and not _MESSAGE_PARTS.isdisjoint(tree):
-            return {name: tree[name] for name in sorted(tree)}
-        return tree
+        return dict(sorted(tree.items())) if "role" in tree and is_message(tree) else tree
 
     def _object(self, value: Any, depth: int) -> Any:
         """Each is described once, so that shared parts cost nothing more and cycles end."""
         address = id(value)
         if address not in self._seen:
             self._seen[address] = value, ["cycle", len(self._seen)]
-            outer, self._texts = self._texts, []
             self._seen[address] = value, ["object", self._seal(self._parts(value, depth))]
-            self._texts = outer
         return self._seen[address][1]
 
     def _parts(self, value: Any, depth: int) -> Any:
@@ -249,32 +218,16 @@ class Describer:
         return len(namesakes) - 1
 
     def _seal(self, tree: Any) -> bytes:
-        texts, self._texts = self._texts, []
-        text = join_utf8(texts) if texts else None
-        if text and len(text) > _LONG:
-            packed = pack((tree, None, self._digest(text)))
-        else:
-            packed = pack((tree, text))  # an array, which never starts with 0xc1
-        return packed if len(packed) <= _LONG else b"\xc1" + self._digest(packed)
+        return self._shorten(pack((tree, None)))  # the None sets it apart from packed records
+
+    def _shorten(self, packed: bytes) -> bytes:
+        """MessagePack never starts with 0xc1."""
+        return packed if len(packed) <= LONG else b"\xc1" + self._digest(packed)
 
     def _digest(self, data: bytes) -> bytes:
         if len(data) > 4096:
             self.notes["bytes", self._name] = self.notes.get(("bytes", self._name), 0) + len(data)
         return digest(data)
-
-
-_MESSAGE_PARTS = frozenset(("content", "parts", "tool_calls", "function_call"))
-_TOOL_PARTS = frozenset(("function", "parameters", "input_schema"))
-# As MessagePack spells them: a message's role, and a sampling parameter that is a float.
-_NEEDS_A_WALK = b"\xa4role", b"temperature\xcb", b"top_p\xcb"
-
-
-def _packed_tools(items: Any) -> bytes | None:
-    """Tool schemas are many tiny values, which pack ten times as fast as they are walked."""
-    if _TOOL_PARTS.isdisjoint(items[0]):
-        return None
-    packed = pack_if_plain(items)
-    return None if packed is None or any(map(packed.__contains__, _NEEDS_A_WALK)) else packed
 
 
 class _About(NamedTuple):

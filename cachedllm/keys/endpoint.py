@@ -10,8 +10,10 @@ from cachedllm.providers.libraries import TEXTUAL
 _FIXED = str, int, bool, type(None)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Endpoint:
+    """Equal to any client, or resource of a client, in which all that counts is as it was."""
+
     cls: type
     names: tuple[str, ...]
     parts: list[Any]
@@ -22,15 +24,18 @@ class Endpoint:
         names = facets_of(type(client))
         if not names or any("." in name for name in names) or not hasattr(client, "__dict__"):
             return None
-        parts = [p.copy() if type(p) is dict else p for p in map(vars(client).get, names)]
+        parts = [
+            part.copy() if type(part) is dict else cls.of(part) or part
+            for part in map(vars(client).get, names)
+        ]
         leaves = [leaf for p in parts for leaf in (p.values() if type(p) is dict else [p])]
-        if all(type(leaf) in _FIXED or short_name(type(leaf)) in TEXTUAL for leaf in leaves):
+        if all(type(it) in (*_FIXED, cls) or short_name(type(it)) in TEXTUAL for it in leaves):
             return cls(type(client), names, parts)
         return None
 
-    def is_that_of(self, client: Any) -> bool:
+    def __eq__(self, client: Any) -> bool:
         return (
             type(client) is self.cls
-            and [*map(client.__dict__.get, self.names)] == self.parts
+            and self.parts == [*map(client.__dict__.get, self.names)]
             and facets_of(self.cls) is self.names
         )

@@ -9,6 +9,8 @@ from cachedllm.errors import ConfigError, KeyFieldError
 from cachedllm.keys.names import Paths, follow, inside, without
 from cachedllm.scope import UNSET
 
+Bound = tuple[Any, dict[str, Any]]  # the instance or UNSET, and the fields
+
 _VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
@@ -74,7 +76,7 @@ class Binder:
                 f"ignore={tuple(missing)!r}."
             )
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
         """Raises TypeError if the arguments do not fit."""
         fields = self._bind(*args, **kwargs)
         if self._rest is not None:
@@ -85,7 +87,7 @@ class Binder:
             return self._select(fields)
         return UNSET if self._instance is None else fields.pop(self._instance), fields
 
-    def _select(self, fields: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _select(self, fields: dict[str, Any]) -> Bound:
         selected = {
             name: without(value, self._trimmed.get(name, ()))
             for name, value in fields.items()

@@ -94,7 +94,6 @@ class Findings:
                 self.plan.reads.append(read)
                 self.plan.labels.setdefault(at.name, at.label)
         self.plan.reads.sort(key=lambda read: read.sources is not None)  # they need the others
-        self.plan.types = [type(place.value) for place in self.places]
         self.plan.digest = digest(pack(sorted(self.plan.code.items()))).hex()
         return self.plan
 

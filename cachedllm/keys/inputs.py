@@ -9,17 +9,15 @@ from typing import Any
 from ormsgpack import OPT_SORT_KEYS
 
 from cachedllm.errors import KeyFieldError
-from cachedllm.keys.describer import Describer
+from cachedllm.keys.describer import LONG, SCALARS, Describer
 from cachedllm.keys.refusals import RefusedError, refuse_unusable_number
 from cachedllm.origins import package, per_type, project_root
 from cachedllm.packing import pack
 from cachedllm.providers.libraries import is_sdk
-from cachedllm.scope import Scope
+from cachedllm.scope import Owner, Scope, owner_of
 
 VERSION = "cachedllm-key-v1"
-SHARED = (None, None, None)
 PROMPT_FIELDS = ("messages", "prompt", "input", "contents")
-_PLAIN = frozenset((str, int, bool, list, dict, type(None)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,37 +59,25 @@ def build_key(inputs: KeyInputs) -> str:
     fields = mark_fields(inputs.function, inputs.fields, describer)
     describer.in_argument = False
     reads = {name: describer.mark(name, value) for name, value in inputs.reads.items()}
-    scope = inputs.scope.parts if inputs.scope else SHARED
-    owner = inputs.namespace, inputs.function, scope
+    owner = owner_of(inputs.namespace, inputs.function, inputs.scope)
     parts = inputs.code, dict(inputs.revisions), fields, reads
     return DerivedKey(key_of(owner, parts, inputs.sample))
 
 
-def key_of(owner: tuple[Any, ...], inputs: tuple[Any, ...], sample: int) -> str:
-    namespace, function, (tenant, principal, access_revision) = owner
-    code, revisions, fields, reads = inputs
-    versioned = (
-        VERSION,
-        namespace,
-        function,
-        tenant,
-        principal,
-        access_revision,
-        code,
-        revisions,
-        fields,
-        reads,
-        sample,
-    )
-    return sha256(pack(versioned, OPT_SORT_KEYS)).hexdigest()
+def key_of(owner: Owner, inputs: tuple[Any, ...], sample: int) -> str:
+    """`inputs` are the code or version, the revisions, the fields and the reads."""
+    return sha256(pack((VERSION, *owner, *inputs, sample), OPT_SORT_KEYS)).hexdigest()
 
 
-def prompt_mark(fields: dict[str, bytes]) -> bytes:
+def prompt_mark(fields: dict[str, Any]) -> bytes:
     """Of the field that best tells one request from the next: the prompt, or else the first."""
     for name in PROMPT_FIELDS:
         if name in fields:
-            return fields[name]
-    return next(iter(fields.values()), b"")
+            mark = fields[name]
+            break
+    else:
+        mark = next(iter(fields.values()), None)
+    return mark if type(mark) is bytes else pack(mark)
 
 
 @per_type
@@ -100,15 +86,18 @@ def is_left_out(cls: type) -> bool:
     return cls.__name__ in ("NotGiven", "Omit") and is_sdk(package(cls.__module__))
 
 
-def mark_fields(function: str, fields: Mapping[str, Any], describer: Describer) -> dict[str, bytes]:
-    marks = {}
+def mark_fields(function: str, fields: Mapping[str, Any], describer: Describer) -> dict[str, Any]:
+    """A short text, an integer, a flag or None is its own mark."""
+    marks: dict[str, Any] = {}
     try:
         for name, value in fields.items():
-            if type(value) not in _PLAIN:
-                if is_left_out(type(value)):
-                    continue
-                refuse_unusable_number(value, name)
-            marks[name] = describer.mark(name, value)
+            cls = type(value)
+            if len(value) < LONG if cls is str else cls in SCALARS:
+                marks[name] = value
+            elif cls is list or not is_left_out(cls):
+                if cls is not list:
+                    refuse_unusable_number(value, name)
+                marks[name] = describer.mark(name, value)
     except RefusedError as refusal:
         path = name + "".join(refusal.path[::-1][:8])
         raise KeyFieldError(

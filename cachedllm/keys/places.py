@@ -64,7 +64,7 @@ class Places:
         if location not in self._all:
             place = self._add(location, attempt(step, parent.value), None)
             place.parent = parent.index
-            self._plan.steps.append((place.index, parent.index, step))
+            self._plan.steps.append((place.index, parent.index, step, type(place.value)))
         return self._all[location]
 
     def attribute(self, parent: Place, name: str) -> Place:
@@ -85,7 +85,7 @@ class Places:
 
     def pin(self, place: Place) -> Place:
         """The plan holds only while this very object is there."""
-        if "pin" not in place.actions:
+        if "pin" not in place.actions and place.location != (id(place.value),):  # a constant stays
             place.actions.add("pin")
             self._plan.pins.append((place.index, place.value))
         return place

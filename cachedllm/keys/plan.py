@@ -27,10 +27,7 @@ class Read:
     ignored: Paths  # paths into it
     own: Paths  # the same, to the code's own state in something that it only looks at
     sources: tuple[set[str], set[bytes]] | None  # if it is lazy, the reads and code that fill it
-    last: tuple[Any, bytes] = (
-        object(),
-        b"",
-    )  # its latest immutable value or endpoint, and the mark
+    last: tuple[Any, bytes] = object(), b""  # its latest immutable value or endpoint, and the mark
 
 
 @dataclass(eq=False)
@@ -38,8 +35,8 @@ class Plan:
     """Every place that the code reaches has an index. The instance, if any, is the first."""
 
     constants: list[Any] = field(default_factory=lambda: [None])
-    steps: list[tuple[int, int, Callable[[Any], Any]]] = field(default_factory=list)
-    types: list[type] = field(default_factory=list)  # of the places, as the survey found them
+    # A place, what holds it, how to get from there to it, and the type that the survey found.
+    steps: list[tuple[int, int, Callable[[Any], Any], type]] = field(default_factory=list)
     pins: list[tuple[int, Any]] = field(default_factory=list)  # the code that it followed
     reads: list[Read] = field(default_factory=list)
     code: dict[str, bytes] = field(default_factory=dict)
@@ -51,34 +48,28 @@ class Plan:
     uses_threads: bool = False
     sought: set[str] | None = None  # its literals, if it asks whether files exist
 
-    def values(self, instance: Any) -> list[Any]:
-        values = self.constants.copy()
+    def fetch(self, instance: Any) -> tuple[list[Any], bool]:
+        """The value at each place, and whether the code is still what was surveyed."""
+        values, holds = self.constants.copy(), True
         values[0] = instance
-        for index, parent, step in self.steps:
+        for index, parent, step, cls in self.steps:
             try:
-                values[index] = step(values[parent])
+                values[index] = value = step(values[parent])
             except Exception:  # not there now. The function will meet the same error, if it asks.
-                values[index] = UNSET
-        return values
-
-    def fetch(self, instance: Any) -> list[Any] | None:
-        """The value at each place, or None if the code is no longer what was surveyed."""
-        values = self.values(instance)
-        if list(map(type, values)) != self.types:
-            return None
+                values[index] = value = UNSET
+            if type(value) is not cls:
+                holds = False
         for index, expected in self.pins:
             if values[index] is not expected:
-                return None
-        return values
+                holds = False
+        return values, holds
 
     def mark(self, values: list[Any], describer: Describer, marks: dict[str, bytes]) -> None:
         """Add each read's mark. Reads of one name, in different modules say, are joined."""
         for read in self.reads:
             name, value = read.name, values[read.index]
             last, mark = read.last
-            if read.written or not (
-                value is last or (type(last) is Endpoint and last.is_that_of(value))
-            ):
+            if read.written or not (value is last or (type(last) is Endpoint and last == value)):
                 try:
                     mark = _mark(read, values, describer, marks)
                 except Exception:  # as when another thread changes it. Nothing will match this.

@@ -3,12 +3,13 @@
 import inspect
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from cachedllm.keys.describer import Describer, Mark
-from cachedllm.keys.fields import ANYTHING, Binder, signature_of
+from cachedllm.keys.fields import ANYTHING, Binder, Bound, signature_of
 from cachedllm.keys.inputs import mark_fields
 from cachedllm.keys.names import Paths
 from cachedllm.keys.own_state import Lazy, is_empty
@@ -27,7 +28,7 @@ _DATA = str, bytes, int, float, bool, type(None), list, tuple, dict, set, frozen
 class Request:
     instance: Any
     fields: dict[str, Any]
-    field_marks: dict[str, bytes]
+    field_marks: dict[str, Any]
     code: str
     read_marks: dict[str, bytes]
     plans: list[tuple[Plan, list[Any]]]  # the function's own, then those of code among its inputs
@@ -52,7 +53,7 @@ class Request:
 
     def end(self) -> None:
         for plan, read, lazy in self._empty():
-            lazy.note(plan.values(self.instance)[read.index])
+            lazy.note(plan.fetch(self.instance)[0][read.index])
             lazy.fillers.discard(id(self))
 
     def read_values(self) -> dict[str, Any]:
@@ -84,7 +85,7 @@ class Keyer:
         inner = getattr(inner, "__func__", inner)
         self._function = inner if type(inner) is FunctionType else signature_of  # any that is fixed
         plain = getattr(target, "__func__", target)
-        self.binds_exactly = plain is inner is self._function and "__signature__" not in vars(plain)
+        self._is_exact = plain is inner is self._function and "__signature__" not in vars(plain)
         file = getattr(inner, "__globals__", {}).get("__file__")
         self.root = project_root(os.path.dirname(os.path.abspath(file)) if file else os.getcwd())
         self._prepare_binder()
@@ -101,23 +102,31 @@ class Keyer:
         function: Any = self._function
         self._bound_for = function.__code__, function.__defaults__, function.__kwdefaults__
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The instance, or UNSET, and the fields. Raises TypeError if the arguments do not fit."""
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound | None:
+        """None if the function will not take these arguments."""
         function: Any = self._function
         code, defaults, keywords = self._bound_for
         if (
             function.__code__ is not code
-            or function.__defaults__ is not defaults
-            or function.__kwdefaults__ is not keywords
+            or (defaults and function.__defaults__ is not defaults)
+            or (keywords and function.__kwdefaults__ is not keywords)
         ):  # `%autoreload` changes a function in place
             self._prepare_binder()
-        return self.binder(args, kwargs)
+        try:
+            return self.binder.bind(args, kwargs)
+        except TypeError:
+            return self._bind_otherwise(args, kwargs)
 
-    def bind_loosely(self, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        """For a decorator that takes other arguments than the function that it poses as."""
+    def _bind_otherwise(self, args: Any, kwargs: Any) -> Bound | None:
+        if self._is_exact:
+            self._prepare_binder()  # it may have been given its first defaults
+            with suppress(TypeError):
+                return self.binder.bind(args, kwargs)
+            return None
+        # A decorator may take other arguments than the function that it poses as.
         method = self.binder.is_method and bool(args)
-        _, fields = Binder(self._name, ANYTHING, False, None, self._ignored)(args[method:], kwargs)
-        return args[0] if method else UNSET, fields
+        anything = Binder(self._name, ANYTHING, False, None, self._ignored)
+        return args[0] if method else UNSET, anything.bind(args[method:], kwargs)[1]
 
     def take(self, instance: Any, fields: dict[str, Any], before: Request | None = None) -> Request:
         describer = Describer(self.root)
@@ -159,7 +168,8 @@ class Keyer:
         which = type(instance) if is_top else id(target)
         known = self._plans.get(which, ())
         for plan in known:
-            if (values := plan.fetch(instance)) is not None:
+            values, holds = plan.fetch(instance)
+            if holds:
                 return plan, values
         plan, values = survey(target, instance, self._ignored, self._version is not None, is_top)
         if len(self._plans) > _MOST_TARGETS:
@@ -171,9 +181,10 @@ class Keyer:
         """The function's current code, apart from any one call or instance."""
         return self._version or self.plan(self._target, UNSET, True)[0].digest
 
-    def changed_by_call(self, before: Request, fields: dict[str, Any]) -> str | None:
+    def changed_by_call(self, before: Request, args: Any, kwargs: Any) -> str | None:
         """The name of an input that is not what it was."""
         before.end()
+        _, fields = self.bind(args, kwargs) or (None, {})
         after = self.take(before.instance, fields, before)
         marks = before.read_marks
         changed = [n for n, mark in before.field_marks.items() if after.field_marks.get(n) != mark]

@@ -220,8 +220,7 @@ class Finder:
         load = _loader(cls) if same else None
         if load is None:
             raise LookupError(name)
-        lasting = not any(isinstance(c, type) and is_users_class(c) for c in (cls, *arguments))
-        return load, lasting
+        return load, _is_lasting(cls, *arguments)
 
     def _find(self, name: str) -> Any:
         for cls in self._met:
@@ -239,6 +238,11 @@ class Finder:
 
 
 _RESULT_PREFIXES = tuple(f"{module}." for module in (*RESULT_MODULES, "pydantic.networks"))
+
+
+@per_type
+def _is_lasting(*classes: Any) -> bool:
+    return not any(isinstance(cls, type) and is_users_class(cls) for cls in classes)
 
 
 @per_type

@@ -19,7 +19,8 @@ from cachedllm.results.classes import Finder, ModelParts, kind_of
 SIZE_LIMIT = 100_000_000
 
 _ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
-_TEXT = frozenset((str,))
+_TEXT, _FLOAT = frozenset((str,)), frozenset((float,))
+_VECTOR = 128  # floats, from which a list is stored as an array
 
 # What has been worked out for the types of libraries, which do not change.
 _dumpers: dict[type, tuple[str, Callable[[Any], Any]]] = {}
@@ -65,13 +66,13 @@ class Encoder:
 
     def _flatten(self, value: Any, path: tuple[Any, ...]) -> Any:
         cls = type(value)
-        if cls is list:
-            if _ATOMS.issuperset(map(type, value)):
-                return value
-            return self._flatten_items(value, enumerate(value), path)
         if cls is dict and _is_plain(value):
             return self._flatten_fields(value, path)
-        if cls is Unbuilt:
+        if cls is list:
+            if not (len(value) >= _VECTOR and _FLOAT.issuperset(map(type, value))):
+                return self._flatten_list(value, path)
+            name, parts = kinds.VECTOR, kinds.KINDS[kinds.VECTOR].dump(value)
+        elif cls is Unbuilt:
             name, parts = value.name, value.parts
         else:
             name, dump = _dumpers.get(cls) or self._dumpers.get(cls) or self._dumper(cls)
@@ -88,6 +89,11 @@ class Encoder:
             parts = self._flatten(parts, (*path, 1))
         self._paths.append(path)
         return [name, parts]
+
+    def _flatten_list(self, items: list[Any], path: tuple[Any, ...]) -> Any:
+        if _ATOMS.issuperset(map(type, items)):
+            return items
+        return self._flatten_items(items, enumerate(items), path)
 
     def _flatten_fields(self, fields: dict[str, Any], path: tuple[Any, ...]) -> Any:
         if not HEADER_HOLDERS.isdisjoint(fields):
@@ -158,9 +164,9 @@ def decode(data: bytes, finder: Callable[[], Finder] | None, found: dict[str, An
 
 def decode_all(values: list[bytes], finder: Callable[[], Finder] | None) -> list[Any]:
     found: dict[str, Any] = {}
-    if len(values) == 1:
+    if len(values) == 1 and len(values[0]) < 100_000:
         return [decode(values[0], finder, found)]
-    # A stream is thousands of new objects and no garbage. Collections would triple the time.
+    # Thousands of new objects and no garbage. Collections would triple the time of a stream.
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -1,19 +1,21 @@
 """What is stored for one answer, and under which address."""
 
 import re
+import time
 from dataclasses import dataclass, fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from cachedllm import clock
 from cachedllm.clock import MICROSECONDS
 from cachedllm.packing import digest, pack, unpack
-from cachedllm.scope import Scope
+from cachedllm.scope import Owner, Scope, owner_of
 
 FORMAT = 1
 ENTRIES = "entry:"
-_MAGIC = b"CLM" + bytes([FORMAT])
+_MAGIC = f"CLM{FORMAT}"
 _ADDRESS = re.compile(r"entry:\w{16}:\w{16}:[0-9a-f]*:[0-9a-f]{64}")
 _USAGE = [str, int, int, int, int]
 _INTACT = 0x2144DF1C  # the CRC-32 of any data that ends with its own CRC-32
@@ -62,8 +64,9 @@ class Entry:
     def age(self) -> float:
         return (clock.now() - self.created) / MICROSECONDS
 
-    def is_fresh(self, ttl: float | None, now: int) -> bool:
-        return ttl is None or -_CLOCK_SKEW <= now - self.created < round(ttl * MICROSECONDS)
+    def is_fresh(self, ttl: float | None) -> bool:
+        age = time.time() * MICROSECONDS - self.created
+        return ttl is None or -_CLOCK_SKEW <= age < ttl * MICROSECONDS - 0.5  # to the microsecond
 
     def is_usable(self) -> bool:
         """Whether the parts that a hit relies on have their types. May raise if they do not."""
@@ -71,9 +74,9 @@ class Entry:
             if list(map(type, used)) != _USAGE:
                 return False
         return (
-            0 <= self.created < 2e17
-            and 0 <= self.seconds < 1e12
-            and (self.ttl is None or 0 < self.ttl <= 1e12)
+            0 <= self.created < 2**57
+            and 0.0 <= self.seconds < 1e12
+            and (self.ttl is None or 0.0 < self.ttl <= 1e12)
             and (self.stream is None or list(map(type, self.stream)) == [bool, str, str])
             and type(self.files) is type(self.usage) is list
             and len(self.values) > 0
@@ -83,12 +86,12 @@ class Entry:
         """Whether every part has its type, and the address is the owner's. Too slow for a hit."""
         try:
             about = self.about
-            owner = about.owner.parts if about.owner else (None, None, None)
+            owner = owner_of(about.namespace, about.function, about.owner)
             texts = [about.namespace, about.function, about.code, *about.marks.values()]
             texts += [*(about.inputs or {}).values(), *[name for name, _ in self.files]]
             return (
                 self.is_usable()
-                and self.address.startswith(owner_prefix(about.namespace, about.function, owner))
+                and self.address.startswith(owner_prefix(owner))
                 and _ADDRESS.fullmatch(self.address) is not None
                 and about.busted >= 0
                 and {type(text) for text in texts} == {str}
@@ -98,16 +101,20 @@ class Entry:
             return False
 
     def to_bytes(self) -> bytes:
-        data = _MAGIC + pack([getattr(self, field.name) for field in fields(self)])
+        data = pack([_MAGIC, *_PARTS(self), bytes(4)])[:-4]
         return data + crc32(data).to_bytes(4, "little")
+
+
+_PARTS = attrgetter(*[field.name for field in fields(Entry)])
+_OPENING = pack([_MAGIC, *[None] * len(fields(Entry)), None])[:6]
 
 
 def parse(address: str, data: bytes | None) -> Entry | None:
     """None if the data is missing, damaged, of another format or written for another address."""
-    if data is None or data[:4] != _MAGIC or crc32(data) != _INTACT:
+    if data is None or data[:6] != _OPENING or crc32(data) != _INTACT:
         return None
     try:
-        entry = Entry(*unpack(memoryview(data)[4:-4]))
+        entry = Entry(*unpack(data)[1:-1])
         return entry if entry.address == address and entry.is_usable() else None
     except (ValueError, TypeError):
         return None
@@ -121,6 +128,6 @@ def tenant_prefix(tenant: str | None) -> str:
     return f"{ENTRIES}{digest(pack(tenant)).hex()[:16]}:"
 
 
-@lru_cache(4096)
-def owner_prefix(namespace: str, function: str, scope: tuple[str | None, ...]) -> str:
-    return f"{tenant_prefix(scope[0])}{digest(pack((namespace, function, scope))).hex()[:16]}:"
+@lru_cache(1024)
+def owner_prefix(owner: Owner) -> str:
+    return f"{tenant_prefix(owner[2])}{digest(pack(owner)).hex()[:16]}:"

@@ -1,11 +1,13 @@
 """Types that amount to plain data, for keys and results alike, and `register` to add more."""
 
+import array
 import collections
 import datetime as dt
 import decimal
 import fractions
 import importlib
 import pathlib
+import sys
 import types
 import uuid
 import zoneinfo
@@ -41,11 +43,28 @@ def _pairs(mapping: Any) -> list[list[Any]]:
     return [list(pair) for pair in mapping.items()]
 
 
-def _dump_array(array: Any) -> list[Any]:
-    if array.dtype.hasobject:
+def _little_endian(floats: "array.array[float]") -> "array.array[float]":
+    if sys.byteorder == "big":
+        floats.byteswap()
+    return floats
+
+
+def _dump_vector(floats: list[float]) -> list[Any]:
+    """Most embeddings were 32 bits wide on the wire, and so take half the room."""
+    narrow = array.array("f", floats)
+    packed = narrow if narrow.tolist() == floats else array.array("d", floats)
+    return [packed.typecode, _little_endian(packed).tobytes()]
+
+
+def _load_vector(parts: list[Any]) -> list[float]:
+    return _little_endian(array.array(*parts)).tolist()
+
+
+def _dump_array(values: Any) -> list[Any]:
+    if values.dtype.hasobject:
         raise TypeError("an array of objects")
-    descr = importlib.import_module("numpy.lib.format").dtype_to_descr(array.dtype)
-    return [descr, list(array.shape), array.tobytes()]
+    descr = importlib.import_module("numpy.lib.format").dtype_to_descr(values.dtype)
+    return [descr, list(values.shape), values.tobytes()]
 
 
 def _load_array(parts: list[Any]) -> Any:
@@ -56,7 +75,10 @@ def _load_array(parts: list[Any]) -> Any:
 
 _FACTORIES = [None, list, dict, set, int, float, str]
 
+VECTOR = "floats"  # a long list of nothing else
+
 KINDS: dict[str, Kind] = {
+    VECTOR: Kind(_dump_vector, _load_vector),
     "builtins.tuple": Kind(list, tuple),
     "builtins.dict": Kind(_pairs, dict),
     "builtins.set": Kind(list, set),

@@ -125,9 +125,10 @@ class Database(diskcache.Cache):  # type: ignore[misc]
 
     def get(self, key: str) -> bytes | None:
         """diskcache's query, less the four columns that we never use: a tenth of a small hit."""
-        for (value,) in self._reader.execute(_GET, (key, time.time())).fetchall():
-            return value if type(value) is bytes else b""
-        return None
+        row = self._reader.execute(_GET, (key, time.time())).fetchone()
+        if row is None:
+            return None
+        return row[0] if type(row[0]) is bytes else b""
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
         super().set(key, value, ttl, tag=self._padding(key, value))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +64,7 @@ class DiskStore:
             return False
 
     def get(self, key: str) -> bytes | None:
-        value: bytes | None = self._pool.run(Database.get, (key,))
-        return value
+        return self._pool.run(Database.get, key)
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
         self._write(Database.set, key, value, ttl)
@@ -88,7 +88,7 @@ class DiskStore:
 
     def scan(self, prefix: str) -> Iterator[str]:
         last = ""
-        while page := self._pool.run(Database.keys_after, (last, prefix)):
+        while page := self._pool.run(partial(Database.keys_after, prefix=prefix), last):
             yield from page
             last = page[-1]
 

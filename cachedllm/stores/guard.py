@@ -44,19 +44,23 @@ class Guard:
         self._grace = grace if grace > 0 else 0
 
     def get(self, key: str) -> bytes | None:
-        value = self._use(False, self._inner.get, (key,))
-        if value is None or type(value) is bytes:
+        began = self._begin(False) if self._resting else ticks()
+        try:
+            value = self._inner.get(key)
+        except Exception as error:
+            raise self._fault(False, key, began, error) from None
+        if type(value) is bytes or value is None:
             return value
         raise StoreError(f"the {type(self.store).__name__} gave a {type(value).__name__} for bytes")
 
     def set(self, key: str, value: bytes, ttl: float | None) -> None:
-        self._use(True, self._inner.set, (key, value, ttl))
+        self._write(self._inner.set, key, value, ttl)
 
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
-        return bool(self._use(True, self._inner.add, (key, value, ttl)))
+        return bool(self._write(self._inner.add, key, value, ttl))
 
     def delete(self, key: str) -> bool:
-        return bool(self._use(True, self._inner.delete, (key,)))
+        return bool(self._write(self._inner.delete, key))
 
     def life(self, ttl: float | None) -> float | None:
         """How long the store should keep an entry that has this long to live."""
@@ -105,18 +109,24 @@ class Guard:
                 self.store.scrub()
         return count
 
-    def _use(self, write: bool, operation: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        if self._resting and (rest := self._resting.get(write)) and rest.holds():
-            raise StoreError(rest.cause)
-        began = ticks()
+    def _write(self, operation: Callable[..., Any], key: str, *rest: Any) -> Any:
+        began = self._begin(True)
         try:
-            return operation(*args)
+            return operation(key, *rest)
         except Exception as error:
-            cause = self._cause(error)
-            if ticks() - began > _SLOW:
-                for side in {write, True}:
-                    self._rest(side, args[0], cause)
-            raise StoreError(cause) from None
+            raise self._fault(True, key, began, error) from None
+
+    def _begin(self, write: bool) -> float:
+        if (rest := self._resting.get(write)) and rest.holds():
+            raise StoreError(rest.cause)
+        return ticks()
+
+    def _fault(self, write: bool, key: str, began: float, error: Exception) -> StoreError:
+        cause = self._cause(error)
+        if ticks() - began > _SLOW:
+            for side in {write, True}:
+                self._rest(side, key, cause)
+        return StoreError(cause)
 
     def _rest(self, write: bool, key: str, cause: str) -> None:
         if not ((rest := self._resting.get(write)) and rest.holds()):

@@ -5,13 +5,16 @@ import sqlite3
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cachedllm.clock import ticks
 from cachedllm.stores.database import BusyError, Database
+
+T = TypeVar("T")
 
 PATIENCE = 0.6  # seconds that a call waits for locks, all told
 _STALL = 0.05  # no single attempt at a lock takes this long by itself
@@ -70,7 +73,8 @@ class Pool:
     def __init__(self, file: Path) -> None:
         self.file = file
         self._log, self._index, self.damaged = (f"{file}{x}" for x in ("-wal", "-shm", ".damaged"))
-        self.idle: list[Lent] = []
+        self._name, self._folder = str(file), str(file.parent)  # a Path doubles the cost of a look
+        self.idle: deque[Lent] = deque(maxlen=_MOST_IDLE)  # one that falls out closes itself
         self._writing = _Queue()  # threads queue here, since waiting on SQLite is polling
         self._open: weakref.WeakSet[Database] = weakref.WeakSet()
         self._seen: Sighting | None = None
@@ -83,7 +87,7 @@ class Pool:
         deadline = ticks() + patience
         self._recheck()
         with self._writing.turn(deadline) as deadline:
-            return self.run(operation, args, deadline, create=True)
+            return self.run(lambda database, _: operation(database, *args), None, deadline, True)
 
     def log_size(self) -> int:
         try:
@@ -92,21 +96,28 @@ class Pool:
             return 0
 
     def run(
-        self, operation: Callable[..., Any], args: Any, deadline: float = 0, create: bool = False
-    ) -> Any:
-        """`operation(database, *args)`, or None if there is no database."""
+        self, operation: Callable[..., T], argument: Any, deadline: float = 0, create: bool = False
+    ) -> T | None:
+        """`operation(database, argument)`, or None if there is no database."""
         now = ticks()
         if now > self._recheck_at:
             self._recheck()
-        deadline = deadline or now + PATIENCE
         while True:
-            lent = self._take() or self._connect(create, deadline)
-            if lent is None:
+            try:
+                lent: Lent | None = self.idle.pop()
+            except IndexError:
+                lent = None
+            if (lent := lent or self._connect(create, deadline or now + PATIENCE)) is None:
                 return None
             database, seen = lent
+            if seen is not self._seen:
+                self._discard(database)
+                continue
             try:
-                usable = database.is_ready or database.prepare(create)
-                outcome = operation(database, *args) if usable else None
+                if not (database.is_ready or database.prepare(create)):
+                    self._discard(database)
+                    return None
+                outcome = operation(database, argument)
             except BaseException as error:
                 if _code(error) & 0xFF != sqlite3.SQLITE_BUSY:
                     self._discard(database)
@@ -115,28 +126,14 @@ class Pool:
                         raise
                     self._set_aside(seen)
                     raise sqlite3.DatabaseError("the database is damaged, and set aside") from None
-                self._give_back(lent)
-                deadline += _stalled(now)
+                self.idle.append(lent) if database.is_ready else self._discard(database)
+                deadline = (deadline or now + PATIENCE) + _stalled(now)
                 if (now := ticks()) > deadline:
                     raise BusyError(str(error)) from None
                 time.sleep(0.001)
             else:
-                self._give_back(lent)
+                self.idle.append(lent)
                 return outcome
-
-    def _take(self) -> Lent | None:
-        try:
-            while (lent := self.idle.pop())[1] != self._seen:
-                self._discard(lent[0])
-        except IndexError:
-            return None
-        return lent
-
-    def _give_back(self, lent: Lent) -> None:
-        if lent[1] == self._seen and lent[0].is_ready and len(self.idle) < _MOST_IDLE:
-            self.idle.append(lent)
-        else:
-            self._discard(lent[0])
 
     def _discard(self, database: Database) -> None:
         database.disconnect()
@@ -152,19 +149,23 @@ class Pool:
         with suppress(OSError):
             if os.path.getsize(self._index) < _INDEX_SIZE and self.idle:
                 os.truncate(self._index, _INDEX_SIZE)
-        seen = self._look()
-        if seen != self._seen:
+        self._sight()
+        self._recheck_at = ticks() + _RECHECK
+
+    def _sight(self) -> Sighting | None:
+        """The same object for as long as the file stays as it was."""
+        if (seen := self._look()) != self._seen:
             self._seen = seen
             self._close_idle()
-        self._recheck_at = ticks() + _RECHECK
+        return self._seen
 
     def _look(self) -> Sighting | None:
         try:
-            status = os.stat(self.file)
+            status = os.stat(self._name)
         except FileNotFoundError:
             return None
         inode = status.st_dev, status.st_ino
-        if _is_writable(self.file) and _is_writable(self.file.parent):
+        if _is_writable(self._name) and _is_writable(self._folder):
             return Sighting(inode, "mode=rw")
         # Without write access SQLite reads a WAL database only beside its log, or as frozen.
         if os.path.exists(self._log):
@@ -175,8 +176,7 @@ class Pool:
         with _connecting.turn(deadline):
             if create and self._look() is None:
                 self._create()
-            seen = self._seen = self._look()
-            if seen is None:
+            if (seen := self._sight()) is None:
                 return None
             database = Database(self.file, seen.access)
             self._open.add(database)
@@ -217,7 +217,7 @@ def _is_damage(error: BaseException) -> bool:
     )
 
 
-def _is_writable(path: Path) -> bool:
+def _is_writable(path: str) -> bool:
     return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 

@@ -63,6 +63,11 @@ def values(schema):
 
 
 @cached
+def embed(texts):
+    return [[n / 4 for n in range(128)], [n / 3 for n in range(128)]]
+
+
+@cached
 def stream(prompt):
     yield from prompt.split()
 
@@ -78,6 +83,8 @@ CALLS = [
     ({}, text, ("long " * 200,)),
     ({"scope": Scope("acme", "alice", 7), "sample": 2}, text, ("short",)),
     ({}, chat, (MESSAGES, [{"name": "find", "parameters": {"type": "object"}}])),
+    ({}, chat, (MESSAGES[:1], [])),
+    ({}, embed, (["a", "b"],)),
     ({}, values, (Invoice,)),
     ({}, stream, ("one two",)),
     ({}, labelled, ()),

@@ -35,6 +35,26 @@ def test_a_function_that_is_changed_in_place_misses():
     assert ask("q") == "new"
 
 
+def test_defaults_that_are_changed_in_place_count():
+    def plain(prompt, model):
+        return model
+
+    ask = cached_llm_call(plain)
+    assert ask("q", "a") == "a"
+    for model in "bc":
+        plain.__defaults__ = (model,)
+        assert ask("q") == model
+
+
+def test_a_wrapped_sdk_method_follows_its_clients_endpoint(openai_client):
+    create = cached_llm_call(openai_client.chat.completions.create)
+    keys = []
+    for url in ("http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1", "http://127.0.0.1:1/v1"):
+        openai_client.base_url = url
+        keys.append(create.cache_key(model="m", messages=[]))
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_an_installed_package_is_the_users_code_only_if_it_holds_the_function(python, tmp_path):
     def install(ours, theirs):
         for package, text in (("ours", ours), ("theirs", theirs)):

@@ -30,7 +30,7 @@ class Replay:
         call = self._call
         problem = "a value or an exception was sent into its replayed stream"
         fix = "A generator that is driven this way should be cacheable=False."
-        if call.replay:
+        if call.terms.replay:
             raise ReplayMissError(
                 f"{call.function.label}: {problem}, and replay never runs it. {fix}"
             )
@@ -40,7 +40,7 @@ class Replay:
             raise CachedLLMError(f"{call.function.label}: {problem}, which cannot take it. {fix}")
         call.function.warn("sent", f"{problem}, so it was run again from its start. {fix}")
         stream = await stream if inspect.isawaitable(stream) else stream
-        self._live = Source(stream, self._is_async, Passage(call.state, inherited=call.scope))
+        self._live = Source(stream, self._is_async, Passage(call.state, inherited=call.terms.scope))
         for _ in range(self._given):
             await self._live.step()
         return self._live
