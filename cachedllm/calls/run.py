@@ -146,10 +146,8 @@ class Run:
         if running.spoiled:
             self.refuse(running.spoiled, running.spoiled)
             return None
-        for plan, held in call.request.plans if self._watched else ():
-            if plan.sought is not None:
-                reads = [held[read.index] for read in plan.reads]
-                files.depend_on_absence(running, [*plan.sought, *reads])
+        if self._watched:
+            files.depend_on_absence(running, call.request.sought())
         about = About(
             function.namespace,
             function.name,

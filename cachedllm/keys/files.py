@@ -140,7 +140,7 @@ def depend(running: Running, files: Iterable[tuple[str, Any]]) -> None:
             each.files.setdefault(path, content)
 
 
-def depend_on_absence(running: Running, values: list[Any]) -> None:
+def depend_on_absence(running: Running, values: Iterable[Any]) -> None:
     """`exists()` raises no audit event, so any missing file that the code can name has to count."""
     texts = [os.fspath(value) for value in values if isinstance(value, str | os.PathLike)]
     names = [text for text in texts if _FILE_NAME.fullmatch(text)]

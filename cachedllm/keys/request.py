@@ -56,6 +56,12 @@ class Request:
             lazy.note(plan.fetch(self.instance)[0][read.index])
             lazy.fillers.discard(id(self))
 
+    def sought(self) -> Iterator[Any]:
+        """The literals and reads of any code that asks whether files exist."""
+        for plan, values in self.plans:
+            if plan.sought is not None:
+                yield from (*plan.sought, *[values[read.index] for read in plan.reads])
+
     def read_values(self) -> dict[str, Any]:
         return {read.name: values[read.index] for plan, values in self.plans for read in plan.reads}
 

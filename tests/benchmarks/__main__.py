@@ -58,10 +58,10 @@ def wide_table(names, wanted):
 
 def bills_table(names, wanted):
     callers = bills.in_threads, bills.in_tasks, bills.in_processes
-    table("", "50 threads", "50 tasks", "16 processes", "wrong, of 20", "first hit, ms")
+    table("", "50 threads", "50 tasks", "16 processes", "wrong, of 20", "import, ms", "hit, ms")
     for name in [name for name in names if name in DECORATORS]:
         counts = [bills.model_calls(name, each) or "n/a" for each in callers]
-        row(name, *counts, bills.wrong_answers(name), figure(bills.first_hit(name)))
+        row(name, *counts, bills.wrong_answers(name), *map(figure, bills.first_hit(name)))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -95,22 +96,29 @@ def wrong_answers(name):
 
 FIRST_HIT = """
 import asyncio, inspect, sys, time
-from tests.benchmarks.peers import CACHES
+from tests.benchmarks.peers import CACHES, package_of
 def say(prompt):
     return "Paris"
 began = time.perf_counter()
+__import__(package_of(sys.argv[1]), fromlist=["*"])
+imported = time.perf_counter()
 result = CACHES[sys.argv[1]](sys.argv[2])(say)("Capital of France?")
 if inspect.isawaitable(result):
     asyncio.run(result)
-print(time.perf_counter() - began)
+print(imported - began, time.perf_counter() - imported)
 """
 
 
 def first_hit(name):
-    """Milliseconds from before the import to the first hit, in a new process."""
+    """Milliseconds in a new process: to import, and then to decorate and get the first hit."""
     with tempfile.TemporaryDirectory() as directory:
         script = Path(directory, "first.py")
         script.write_text(f"import sys; sys.path.insert(0, {str(Path.cwd())!r})\n{FIRST_HIT}")
         command = [sys.executable, script, name, Path(directory, "store")]
-        times = [float(subprocess.check_output(command, cwd=directory)) for _ in range(6)]
-        return statistics.median(times[1:]) * 1000
+        # The first run fills the store, and compiles the modules whatever the environment says.
+        compiling = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": directory}
+        runs = [
+            subprocess.check_output(command, cwd=directory, env=os.environ | compiling).split()
+            for _ in range(6)
+        ]
+        return [statistics.median(map(float, each)) * 1000 for each in zip(*runs[1:], strict=True)]

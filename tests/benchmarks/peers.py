@@ -99,10 +99,13 @@ def is_async(function):
     return inspect.iscoroutinefunction(function)
 
 
-_PACKAGES = {"memoize": "diskcache", "langchain": "langchain_community"}
+def package_of(name):
+    return {"memoize": "diskcache", "langchain": "langchain_community"}.get(name, name)
+
+
 CACHES = {
     make.__name__: make
     for make in (cachedllm, memoize, joblib, cachier, cashews, checkpointer, dspy, langchain)
-    if find_spec(_PACKAGES.get(make.__name__, make.__name__))
+    if find_spec(package_of(make.__name__))
 }
 DECORATORS = [name for name in CACHES if name not in ("dspy", "langchain")]
