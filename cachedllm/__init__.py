@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from cachedllm import stores
     from cachedllm.admin import Entries, EntryInfo, entries, purge
     from cachedllm.calls.explain import Explanation
-    from cachedllm.config import DEFAULT_TTL, configure
+    from cachedllm.config import DEFAULT_TTL
     from cachedllm.context.blocks import cache_context, carry
+    from cachedllm.context.defaults import configure
     from cachedllm.context.state import Block
     from cachedllm.decorator import cached_llm_call
     from cachedllm.errors import (
@@ -34,7 +35,7 @@ else:
     # Each name is loaded when it is first asked for, since wrapt alone takes most of 50 ms.
     _HOMES = (
         *("errors", "scope", "stats", "results.kinds", "config", "context.state", "context.blocks"),
-        *("keys.inputs", "admin", "decorator"),
+        *("context.defaults", "keys.inputs", "admin", "decorator"),
     )
 
     def __getattr__(name):

@@ -6,18 +6,17 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Literal
 
-from cachedllm.environment import raw, raw_name
+from cachedllm.environment import ENVIRON, raw, raw_name
 from cachedllm.errors import ConfigError, ScopeError
-from cachedllm.scope import UNSET, ScopeOption, as_scope
+from cachedllm.scope import UNSET, as_scope
 from cachedllm.stats import CallInfo
 from cachedllm.stores import DiskStore, RedisStore, Store
 from cachedllm.stores.encrypted import cipher_class
 from cachedllm.stores.limits import seconds
-from cachedllm.stores.locate import StoreOption, check_store_option
+from cachedllm.stores.locate import check_store_option
 
 DEFAULT_TTL = 300
 
@@ -114,33 +113,19 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "keep_inputs": check_flag("keep_inputs"),
     "on_call": check_function("on_call"),
 }
-_configured: dict[str, Any] = {}
+_configured: dict[str, Any] = {}  # None for one that was undone, which a forked worker has to hear
 _forced: dict[str, Any] = {}
+_edition = object()  # of those two. It is replaced after each change.
 
 
-def configure(
-    *,
-    store: StoreOption | None = UNSET,
-    ttl: float | timedelta | None = UNSET,
-    mode: Mode | None = UNSET,
-    secret: str | bytes | None = UNSET,
-    scope: ScopeOption = UNSET,
-    require_scope: bool = UNSET,
-    keep_inputs: bool = UNSET,
-    on_call: Callable[[CallInfo], object] | None = UNSET,
-) -> None:
-    """Set defaults for every cached function, including those decorated earlier.
-
-    Only what is named changes. `None` undoes a setting, except that `ttl=None` means no expiry.
-
-    >>> configure(store="redis://localhost:6379/0", ttl=3600, require_scope=True)
-    """
-    given = dict(locals())
-    undone = [name for name, value in given.items() if value is None and name != "ttl"]
-    _configured.update(checked("configure()", _CHECKS, given | dict.fromkeys(undone, UNSET)))
-    for name in undone:
-        _configured.pop(name, None)
-    _settings.cache_clear()
+def update(given: dict[str, Any]) -> None:
+    """What `configure` was given."""
+    global _edition
+    undone = [name for name, value in given.items() if value is None]
+    changes = checked("configure()", _CHECKS, given | dict.fromkeys(undone, UNSET))
+    _configured.update(changes | dict.fromkeys(undone))
+    _edition = object()
+    _settings.cache_clear()  # to let go of old stores
 
 
 @contextmanager
@@ -148,12 +133,12 @@ def forced(**settings: Any) -> Iterator[None]:
     """Settings that win over all others, for the pytest plugin."""
     global _forced
     before, _forced = _forced, _forced | settings
-    _settings.cache_clear()
+    update({})
     try:
         yield
     finally:
         _forced = before
-        _settings.cache_clear()
+        update({})
 
 
 _VARIABLES = {name: f"CACHEDLLM_{name.upper()}" for name in ("store", "ttl", "mode", "secret")}
@@ -162,19 +147,27 @@ _STORE, _TTL, _MODE, _SECRET = map(raw_name, _VARIABLES.values())
 
 def current(sent: Sent = ()) -> Settings:
     """The same object until something changes. `sent` came with work from another process."""
-    return _settings(sent, raw(_STORE), raw(_TTL), raw(_MODE), raw(_SECRET))
+    if os.environ is not ENVIRON:
+        return _settings(sent, _edition, *map(os.environ.get, _VARIABLES.values()))
+    return _settings(sent, _edition, raw(_STORE), raw(_TTL), raw(_MODE), raw(_SECRET))
 
 
 @lru_cache(16)
-def _settings(sent: Sent, *environment: object) -> Settings:
-    settings = _configured | {name: value for name, value in sent if value is not UNSET} | _forced
-    incomplete = any(name not in settings for name, _ in sent)
-    for name, variable in _VARIABLES.items():
-        text = os.environ.get(variable)
+def _settings(sent: Sent, edition: object, *environment: str | bytes | None) -> Settings:
+    given = _configured | {name: value for name, value in sent if value is not UNSET} | _forced
+    settings = {name: value for name, value in given.items() if value is not None or name == "ttl"}
+    incomplete = any(name not in settings for name, value in sent if value is UNSET)
+    for name, text in zip(_VARIABLES, environment, strict=True):
         # A blank secret is an error: it is usually one that failed to arrive.
         if name not in settings and text is not None and (text.strip() or name == "secret"):
-            settings |= checked(variable, _CHECKS, {name: _parse(name, text)})
+            settings |= _from_environment(name, os.fsdecode(text))
     return Settings(**settings, incomplete=incomplete)
+
+
+@lru_cache(16)
+def _from_environment(name: str, text: str) -> Any:
+    """Once, so that a relative directory stays where it was at first use."""
+    return checked(_VARIABLES[name], _CHECKS, {name: _parse(name, text)})
 
 
 def _parse(name: str, text: str) -> object:

@@ -20,7 +20,7 @@ from cachedllm.calls.options import checked_options
 from cachedllm.calls.pipeline import Caching
 from cachedllm.context.handoff import call_within
 from cachedllm.context.state import CURRENT, Passage
-from cachedllm.errors import ConfigError
+from cachedllm.errors import ConfigError, ScopeError
 from cachedllm.scope import UNSET
 from cachedllm.signatures import (
     CachedClassMethod,
@@ -74,9 +74,13 @@ class _Methods:
 
     def cache_clear(self) -> int:
         """Remove what this function's current code wrote; inside a scope, that scope's only."""
-        function = self._self_wrapper
-        terms, ours = function.terms(CURRENT.get()), (function.name, function.keyer.origin())
-        scope = terms.scope
+        function, state = self._self_wrapper, CURRENT.get()
+        terms, ours = function.terms(state), (function.name, function.keyer.origin())
+        if (scope := terms.scope) is UNSET and state.astray:
+            raise ScopeError(
+                f"{function.label}: cache_clear() has lost its context, and would clear every "
+                "scope. Wrap the work that calls it in carry()."
+            )
         with function.store_job():
             return Selection(terms.store, function.namespace, scope).erase(
                 lambda _, about: (

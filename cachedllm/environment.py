@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-_environ: Any = os.environ
+ENVIRON: Any = os.environ  # a test may put something else in its place
 
-raw: Callable[[Any], Any] = _environ._data.get  # takes and gives what the platform does
-raw_name: Callable[[str], Any] = _environ.encodekey
+raw: Callable[[Any], Any] = ENVIRON._data.get  # takes and gives what the platform does
+raw_name: Callable[[str], Any] = ENVIRON.encodekey
 
 
 def reader(name: str) -> Callable[[Any], str | None]:
-    """A function of the `os` module, in which a test may have replaced `environ`."""
+    """A function of the `os` module."""
     key = raw_name(name)
-    return lambda os: None if os.environ is _environ and raw(key) is None else os.environ.get(name)
+    return lambda os: None if os.environ is ENVIRON and raw(key) is None else os.environ.get(name)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
+from types import BuiltinFunctionType
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -88,6 +89,13 @@ def is_model(cls: type) -> bool:
     """Whether this is a pydantic model, without importing pydantic."""
     pydantic = sys.modules.get("pydantic.main")
     return pydantic is not None and pydantic.BaseModel in cls.__mro__[1:]
+
+
+def is_pure_python(cls: type) -> bool:
+    """Whether its instances hold nothing but their attributes."""
+    bases = [vars(base) for base in cls.__mro__[:-1]]
+    native = any(isinstance(base.get("__new__"), BuiltinFunctionType) for base in bases)
+    return not native and any("__dict__" in base or "__slots__" in base for base in bases)
 
 
 def generic_origin(cls: type) -> type:

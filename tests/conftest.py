@@ -30,7 +30,7 @@ def store_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("CACHEDLLM_STORE", str(tmp_path / "store"))
     yield tmp_path / "store"
     config._configured.clear()
-    config.configure()
+    config.update({})
 
 
 @pytest.fixture(autouse=True)

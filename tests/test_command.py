@@ -205,6 +205,8 @@ def odd(which):
         {"$": "bytes", "parts": (1, 2), 3: {date(2027, 1, 2)}},
         [b"\xff\0", "é\u2028\r\n\ud800", 2**70, float("-inf"), 1.0],
         10**5000,
+        "\ud83d" + "\ude00",
+        [n / 4 for n in range(200)],
     ][which]
 
 
@@ -213,15 +215,15 @@ def test_what_is_imported_hits_and_exports_to_the_same_bytes(store, run, openai_
     request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Grüße"}]}
 
     def answers():
-        return [*map(odd, range(4)), create(**request), list(create(**request, stream=True))]
+        return [*map(odd, range(6)), create(**request), list(create(**request, stream=True))]
 
     first = answers()
-    assert run("export", "first.jsonl") == "Exported 6 entries.\n"
+    assert run("export", "first.jsonl") == "Exported 8 entries.\n"
     text = Path("first.jsonl").read_text("utf-8")
-    assert len([json.loads(line) for line in text.splitlines()]) == 6
-    assert "Answer 1 to: Grüße" in text
+    assert len([json.loads(line) for line in text.splitlines()]) == 8
+    assert "Answer 1 to: Grüße" in text and "[0.0, 0.25, 0.5," in text
     run("purge", "--everything")
-    assert run("import", "first.jsonl", "--json") == {"imported": 6}
+    assert run("import", "first.jsonl", "--json") == {"imported": 8}
     with cache_context(mode="replay"):
         assert answers() == first
     run("export", "second.jsonl")

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import os
 import uuid
 from contextlib import closing
 
@@ -325,6 +326,38 @@ def test_a_bad_variable_is_named(monkeypatch, name, text):
     monkeypatch.setenv(f"CACHEDLLM_{name}", text)
     with pytest.raises(ConfigError, match=f"CACHEDLLM_{name}"):
         counting()()
+
+
+def test_a_replaced_environment_counts_while_it_is_there(monkeypatch):
+    ask = counting()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", {**os.environ, "CACHEDLLM_MODE": "off"})
+        ask()
+    ask()
+    assert (ask.cache_info().bypassed, ask.cache_info().misses) == (1, 1)
+
+
+def test_a_relative_store_stays_where_it_was_first_used(tmp_path, monkeypatch):
+    ask = counting()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CACHEDLLM_STORE", "relative")
+    ask()
+    monkeypatch.chdir("relative")
+    configure(ttl=3600)
+    assert ask() == "answer 1"
+
+
+def test_a_setting_that_is_made_while_another_call_reads_them_holds(monkeypatch):
+    def meanwhile(path):
+        monkeypatch.undo()
+        configure(require_scope=True)
+        return path
+
+    ask = counting(store="memory://")
+    monkeypatch.setattr(os.path, "expanduser", meanwhile)  # as CACHEDLLM_STORE is worked out
+    ask.cache_key()
+    with pytest.raises(ScopeError):
+        ask()
 
 
 def test_the_default_store_is_beside_the_project_and_stays_there(python, tmp_path):

@@ -14,6 +14,7 @@ from collections import OrderedDict, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Literal, TypedDict
@@ -33,6 +34,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_openai import ChatOpenAI
 from PIL import Image
 from pydantic import BaseModel, Field, SecretStr, create_model
+from tqdm import tqdm
 
 from cachedllm import (
     CacheWarning,
@@ -162,6 +164,22 @@ def test_arguments_that_ask_the_same_share_a_key(name):
     assert key(one) == key(other)
 
 
+class Tuned(openai.OpenAI):
+    def __init__(self, model):
+        super().__init__(api_key="k")
+        self._settings = Plain(model=model)
+
+
+class Options(BaseModel):
+    temperature: int = 1
+
+
+def test_a_default_that_is_a_sentinel_is_an_argument_left_out():
+    missing = object()
+    ask = cached_llm_call(lambda prompt, limit=missing: prompt)
+    assert ask.cache_key("a") == ask.cache_key("a", missing) != ask.cache_key("a", None)
+
+
 def test_no_two_different_arguments_share_a_key():
     frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
     noon = datetime(2027, 1, 1, 12)
@@ -193,6 +211,10 @@ def test_no_two_different_arguments_share_a_key():
         *(bedrock(), bedrock("us-east-1"), gemini(), gemini(url="http://127.0.0.1:2")),
         *(httpx.Client(base_url="http://a"), httpx.Client(base_url="http://b"), Mock(), Mock()),
         *(ChatOpenAI(api_key="k"), ChatOpenAI(api_key="k", temperature=0), int, str, len, max),
+        *(partial(print, secret=word) for word in "ab"),
+        *(Plain(has_api_key=True), Plain(has_api_key=False), Tuned("a"), Tuned("b")),
+        *(Options(), Options(temperature=1), tqdm(["a"], disable=True), tqdm(["b"], disable=True)),
+        *(pd.Series(pd.Categorical(["a"], categories=["a", other])) for other in "bc"),
         *(OSError(2, "gone", "a"), OSError(2, "gone", "b")),
         *([{"parameters": part}] for part in (1, True, [1], (1,), "red", Colour.RED, "\ud800")),
         *([{"parameters": dict.fromkeys(order)}] for order in ("ab", "ba")),
@@ -245,6 +267,7 @@ TOOL_EDITS = [("city: str", "city: int"), ("= 'C'", "= 'F'"), ("Doc", "Do"), ("'
     + [
         ("class It(BaseModel):\n a: int\n b: int", "a: int\n b", "b: int\n a"),
         ("class It(TypedDict):\n a: int", "int", "str"),
+        ("from pydantic.v1 import *\nclass It(BaseModel):\n a: int = Field(title='x')", "'x", "'y"),
         ("class Kind(Enum):\n A = 1\nclass It(BaseModel):\n kind: Kind", "A = 1", "A = 2"),
         ("class It(BaseModel):\n a: int\n more: 'list[It]'", "int", "str"),
     ],

@@ -9,7 +9,7 @@ import threading
 import warnings
 import weakref
 import zlib
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict, deque, namedtuple
 from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
@@ -84,6 +84,8 @@ def item():
         *(np.float32(0.5), np.str_("a"), Counted(1), item(), Page[Item](items=[item()])),
         *(Page[int](items=[1]), RootModel[int](1), {"$": 1, "\ud800": [(2,)]}),
         {"headers": {"Authorization": "written by the model"}},
+        {"response_metadata": {"mentions_password": True, "secret": "a word", "n": Counter("a")}},
+        [np.str_("")],
     ],
     ids=lambda result: type(result).__name__,
 )
@@ -206,6 +208,26 @@ def test_an_unstorable_result_is_returned_with_one_warning(make, why):
     with one_warning(why):
         second, stats = twice(result)
     assert (second is result, stats.misses) == (True, 2)
+
+
+def test_a_result_that_cannot_be_loaded_again_is_warned_of():
+    class Money:
+        pass
+
+    register(Money, dump=lambda money: 1, load=lambda cents: 1 / 0)
+    ask = cached_llm_call(lambda: Money())
+    with one_warning("rebuilding it raises ZeroDivisionError"):
+        assert {type(ask()) for _ in range(3)} == {Money}
+
+
+def test_a_named_tuple_keeps_its_attributes():
+    class Scored(namedtuple("Scored", "text")):
+        pass
+
+    result = Scored("a")
+    result.score = 1
+    hit, stats = twice(result)
+    assert (stats.hits, hit, hit.score) == (1, result, 1)
 
 
 def test_a_warning_never_costs_the_answer(caplog):

@@ -10,6 +10,7 @@ from cachedllm.results.codec import decode_all
 from cachedllm.results.entry import Entry, parse
 
 EXPIRED = "expired"
+UNBUILDABLE = "it cannot be rebuilt, as when its class has changed"
 
 
 def fetch(call: Call) -> bytes | None:
@@ -38,7 +39,7 @@ def examine(call: Call, data: bytes | None) -> tuple[Entry, list[Any]] | None:
                 return entry, values
             call.objection = "it is not worth keeping by today's cache_if"
     except Exception:  # whoever can write to the store can put anything there
-        call.objection = "it cannot be rebuilt, as when its class has changed"
+        call.objection = UNBUILDABLE
     return None
 
 

@@ -1,6 +1,7 @@
 """One call after its miss: the function runs, and its result is kept if it should be."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from cachedllm import clock
 from cachedllm.calls import tally
 from cachedllm.calls.advice import advise
 from cachedllm.calls.call import Call
-from cachedllm.calls.lookup import accepts
+from cachedllm.calls.lookup import UNBUILDABLE, accepts
 from cachedllm.calls.marks import named_marks, readable_inputs
 from cachedllm.calls.terms import LOST, UNCACHEABLE
 from cachedllm.calls.worth import judge
@@ -19,7 +20,7 @@ from cachedllm.errors import StoreError
 from cachedllm.keys import files
 from cachedllm.keys.outcomes import fallbacks
 from cachedllm.packing import pack
-from cachedllm.results.codec import Encoder, UnstorableError
+from cachedllm.results.codec import Encoder, UnstorableError, decode_all
 from cachedllm.results.entry import About, Entry, parse
 from cachedllm.scope import UNSET
 
@@ -146,6 +147,8 @@ class Run:
         if running.spoiled:
             self.refuse(running.spoiled, running.spoiled)
             return None
+        if call.objection == UNBUILDABLE and not self._can_rebuild(values):
+            return None
         if self._watched:
             files.depend_on_absence(running, call.request.sought())
         about = About(
@@ -170,6 +173,16 @@ class Run:
             values,
             pack(list(about)),
         ).to_bytes()
+
+    def _can_rebuild(self, values: list[bytes]) -> bool:
+        """Tried only if the last entry could not be, or every call would miss without a word."""
+        try:
+            decode_all(values, self.call.finder)
+        except Exception as error:
+            why = f"rebuilding it raises {type(error).__name__}. If it is registered, mend its load"
+            self.refuse(UNBUILDABLE, why)
+            return False
+        return True
 
     def write(self, data: bytes) -> bool:
         """Store the entry. False if a newer answer was there: a slow call does not undo a bust."""
@@ -197,11 +210,8 @@ class Run:
 
 
 def extend_life(call: Call, entry: Entry) -> None:
-    """A reader with a longer TTL keeps the entry for that long."""
-    left = call.terms.ttl and call.terms.ttl - entry.age
-    try:
-        if call.terms.store.get(call.address) == call.seen:
-            data = replace(entry, ttl=call.terms.ttl).to_bytes()
-            call.terms.store.set(call.address, data, call.terms.store.life(left))
-    except StoreError:
-        pass  # a read-only store serves its hits all the same
+    """A reader with a longer TTL keeps the entry for that long, unless it is gone or replaced."""
+    store, ttl = call.terms.store, call.terms.ttl
+    life = store.life(ttl and ttl - entry.age)
+    with suppress(StoreError):  # a read-only store serves its hits all the same
+        store.swap(call.address, call.seen or b"", replace(entry, ttl=ttl).to_bytes(), life)

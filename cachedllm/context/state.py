@@ -47,6 +47,7 @@ class Running:
     spoiled: str | None = None  # why its result must not be stored
     files: dict[str, bytes | None] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
+    updated: set[str] = field(default_factory=set)  # opened to read, and perhaps to write
     usage: list[Any] = field(default_factory=list)
 
     def and_outer(self) -> Iterator["Running"]:

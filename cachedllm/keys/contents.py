@@ -17,9 +17,18 @@ from cachedllm.keys.declarations import annotation_parts, field_defaults
 from cachedllm.keys.files import content_digest
 from cachedllm.keys.identity import ByIdentity, Unknown
 from cachedllm.keys.media import OpaqueError as OpaqueError
-from cachedllm.origins import find, is_model, is_users_class, package, per_type, short_name
+from cachedllm.origins import (
+    find,
+    is_model,
+    is_pure_python,
+    is_users,
+    is_users_class,
+    package,
+    per_type,
+    short_name,
+)
 from cachedllm.providers import libraries
-from cachedllm.providers.libraries import is_api_key, is_credential, is_transport
+from cachedllm.providers.libraries import is_credential, is_key, is_transport
 from cachedllm.results import kinds
 from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
@@ -48,6 +57,14 @@ def identity(value: object) -> bytes:
 
 def nothing(value: object) -> None:
     """Plumbing."""
+
+
+def spent(plumbing: Any) -> Any:
+    """A progress bar may be the data. One that was run through, or is off, counts for its items."""
+    is_off = package(type(plumbing).__module__) == "tqdm" and getattr(plumbing, "disable", False)
+    items = getattr(plumbing, "iterable", None) if is_off else None
+    ran = items is not None and hasattr(plumbing, "start_t")
+    return items if isinstance(items, list | tuple) else ran
 
 
 def opaque(value: Any) -> Any:
@@ -97,7 +114,7 @@ def content_of(cls: type, in_argument: bool) -> Content:
     if cls.__name__ in libraries.SENTINELS and not users:
         return lambda _: None
     if issubclass(cls, enum.Enum):
-        return lambda member: [member._name_, member._value_]
+        return _member
     for name in names:
         if libraries.is_plumbing(name) or (name in libraries.RANDOM and not in_argument):
             return nothing
@@ -114,7 +131,8 @@ def content_of(cls: type, in_argument: bool) -> Content:
     if package(cls.__module__) in ("typing", "typing_extensions") or names[0] in _ANNOTATIONS:
         return annotation_parts
     if (defaults := field_defaults(cls)) is not None:
-        return _fields(cls, defaults, users, "langchain_core.BaseMessage" in names)
+        content = _fields(cls, defaults, users, "langchain_core.BaseMessage" in names)
+        return _with_given if in_argument and content is _users_model else content
     return _by_structure(cls, users or in_argument, in_argument)
 
 
@@ -136,7 +154,7 @@ def _by_structure(cls: type, by_attributes: bool, in_argument: bool) -> Content:
         return list
     if issubclass(cls, Mapping) and package(cls.__module__) in _IN_MEMORY_MAPPINGS:
         return _COPY[dict]
-    if by_attributes and _is_pure_python(cls) and not (in_argument and issubclass(cls, Iterator)):
+    if by_attributes and is_pure_python(cls) and not (in_argument and issubclass(cls, Iterator)):
         return _attributes
     return opaque
 
@@ -145,16 +163,17 @@ _IN_MEMORY_MAPPINGS = ("builtins", "collections", "configparser", "httpx", "requ
 _ANNOTATIONS = ("types.GenericAlias", "typing.Union", "typing.ForwardRef")
 
 
-def _is_pure_python(cls: type) -> bool:
-    """Whether its instances hold nothing but their attributes."""
-    bases = [vars(base) for base in cls.__mro__[:-1]]
-    native = any(isinstance(base.get("__new__"), BuiltinFunctionType) for base in bases)
-    return not native and any("__dict__" in base or "__slots__" in base for base in bases)
-
-
 def _attributes(value: Any) -> Attributes:
-    found = attributes(value)
-    return Attributes({name: found[name] for name in sorted(found) if not is_api_key(name)})
+    return _without_keys(dict(sorted(attributes(value).items())))
+
+
+def _without_keys(parts: dict[str, Any]) -> Attributes:
+    return Attributes({name: part for name, part in parts.items() if not is_key(name, part)})
+
+
+def _member(member: enum.Enum) -> list[Any]:
+    extras = {name: part for name, part in vars(member).items() if not name.startswith("_")}
+    return [member._name_, member._value_, extras]
 
 
 def _with_attributes(content: Content, value: Any) -> Any:
@@ -191,7 +210,12 @@ def _fields(cls: type, defaults: dict[str, Any], users: bool, is_message: bool) 
 
 def _users_model(model: Any) -> Attributes:
     held = model.__dict__ | (model.__pydantic_extra__ or {}) | (model.__pydantic_private__ or {})
-    return Attributes({name: part for name, part in held.items() if not is_api_key(name)})
+    return _without_keys(held)
+
+
+def _with_given(model: Any) -> Attributes:
+    """SDKs send only the fields that were given, even where one equals its default."""
+    return Attributes(_users_model(model), __given__=sorted(model.__pydantic_fields_set__))
 
 
 def _public(headers: Any) -> Any:
@@ -213,8 +237,11 @@ def _facets(names: tuple[str, ...], users: bool, value: Any) -> Attributes:
         if part is not None:
             found[name] = _public(part) if type(part) is dict else part
     if users:  # a subclass adds settings of its own
+        setup = type(value).__init__
+        named = setup.__code__.co_names if is_users(getattr(setup, "__globals__", vars(os))) else ()
         for name, part in _attributes(value).items():
-            if type(part) in _BUILTINS and not (name[0] == "_" or is_transport(name)):
+            public = type(part) in _BUILTINS and name[0] != "_"
+            if (public or (name in named and type(part) is not int)) and not is_transport(name):
                 found.setdefault(name, part)
     return found
 
@@ -266,7 +293,7 @@ _KNOWN: dict[str, Content] = {
     short_name(MethodWrapperType): _method,
     short_name(BuiltinFunctionType): _method,
     "contextvars.ContextVar": context_value,
-    "functools.partial": lambda call: [call.func, call.args, _public(call.keywords)],
+    "functools.partial": lambda call: [call.func, call.args, _without_keys(call.keywords)],
     "builtins.memoryview": bytes,
     "builtins.dict_keys": list,
     "builtins.dict_values": list,

@@ -6,10 +6,11 @@ import inspect
 import sys
 import types
 import typing
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from cachedllm.origins import generic_origin, is_model
+from cachedllm.origins import generic_origin, is_model, is_users
 
 
 def class_declaration(cls: Any) -> list[Any]:
@@ -20,6 +21,11 @@ def class_declaration(cls: Any) -> list[Any]:
     if is_model(cls):
         fields = [[name, info.annotation, info] for name, info in cls.model_fields.items()]
         fields.append(dict(cls.model_config))
+    elif hasattr(cls, "__fields__") and hasattr(cls, "schema"):  # pydantic.v1
+        fields = [
+            [name, field.annotation, dict(field.field_info.__repr_args__())]
+            for name, field in cls.__fields__.items()
+        ]
     elif issubclass(cls, enum.Enum):
         fields = [[name, member.value] for name, member in cls.__members__.items()]
     else:
@@ -36,6 +42,17 @@ def function_declaration(function: types.FunctionType) -> list[Any]:
     return [function.__name__, inspect.cleandoc(doc), [list(p) for p in _hints(function).items()]]
 
 
+def labels(function: types.FunctionType) -> dict[str, Any]:
+    """The data that a tool decorator of the user's has hung on it, but not its own books."""
+    copied = getattr(vars(function).get("__wrapped__"), "__dict__", ())
+    return {
+        name: label
+        for name, label in sorted(vars(function).items())
+        if not (name.startswith("__") or name in copied or name in function.__code__.co_names)
+        if type(label) in (str, list, tuple, dict) and is_users(function.__globals__)
+    }
+
+
 @lru_cache(1024)
 def _hints(owner: Any) -> dict[str, Any]:
     try:
@@ -44,8 +61,15 @@ def _hints(owner: Any) -> dict[str, Any]:
         if sys.version_info >= (3, 14):
             import annotationlib
 
-            return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
-        return inspect.get_annotations(owner)
+            written = annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+        else:
+            written = inspect.get_annotations(owner)
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    for name, annotation in written.items():  # the others still count for what they stand for
+        with suppress(Exception):
+            alone = types.SimpleNamespace(__annotations__={name: annotation})
+            written |= typing.get_type_hints(alone, module, include_extras=True)
+    return written
 
 
 def annotation_parts(annotation: Any) -> list[Any]:

@@ -12,7 +12,12 @@ from typing import Any, NamedTuple
 
 from cachedllm.keys import contents
 from cachedllm.keys.contents import Attributes, content_of
-from cachedllm.keys.declarations import class_declaration, function_declaration
+from cachedllm.keys.declarations import (
+    annotation_parts,
+    class_declaration,
+    function_declaration,
+    labels,
+)
 from cachedllm.keys.files import portable
 from cachedllm.keys.fingerprint import fingerprint
 from cachedllm.keys.records import is_message, pack_records
@@ -57,7 +62,7 @@ class Describer:
 
     def mark(self, name: str, value: Any) -> bytes:
         self._name = name
-        if type(value) is list and (packed := pack_records(value, 0)):
+        if type(value) is list and (packed := pack_records(value, 0, self.in_argument)):
             return self._shorten(packed)
         if type(value) is Mark:
             return bytes(value)
@@ -95,7 +100,7 @@ class Describer:
         tree: list[Any] = ["list" if type(items) is list else "tuple"]
         if _ATOMS.issuperset(map(type, items)):
             return [*tree, *items]
-        if type(items[0]) is dict and (packed := pack_records(list(items), depth - 1)):
+        if packed := pack_records(list(items), depth - 1, self.in_argument):
             return [*tree, ["records", self._shorten(packed)]]
         try:
             for item in items:
@@ -106,14 +111,13 @@ class Describer:
         return tree
 
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> Any:
-        tree = {}
+        tree: dict[str, Any] = {}
         for name, item in mapping.items():
             if type(name) is not str:
                 return ["pairs", self._sequence([list(pair) for pair in mapping.items()], depth)]
-            if type(item) is str:
-                secret = not self.in_argument and len(item) < LONG and is_key(name, item)
-                tree[name] = None if secret else item
-            elif type(item) in SCALARS:
+            if not self.in_argument and is_key(name, item):
+                tree[name] = None
+            elif type(item) is str or type(item) in SCALARS:
                 tree[name] = item
             else:
                 try:
@@ -124,7 +128,7 @@ class Describer:
                     attribute = type(mapping) is Attributes
                     refusal.path.append(f".{name}" if attribute else subscript(name))
                     raise
-        return dict(sorted(tree.items())) if "role" in tree and is_message(tree) else tree
+        return dict(sorted(tree.items())) if "role" in tree and is_message(mapping) else tree
 
     def _object(self, value: Any, depth: int) -> Any:
         """Each is described once, so that shared parts cost nothing more and cycles end."""
@@ -147,7 +151,9 @@ class Describer:
         if about.is_code:
             return self._code(value, depth)
         if about.content is contents.nothing:
-            return ["plumbing"]
+            return ["plumbing", self.in_argument and self._describe(contents.spent(value), depth)]
+        if about.content is annotation_parts:  # each Python has classes of its own for these
+            return ["annotation", self._describe(annotation_parts(value), depth + 1)]
         label = self._class(cls) if about.users else about.name
         try:
             content = self._file(value, about.content) if about.is_file else about.content(value)
@@ -188,6 +194,7 @@ class Describer:
             holds = inner is not value or getattr(inner, "__closure__", None)
             return ["function", name and short_name(inner), holds and self._meet(name, value)]
         declared = [function_declaration(inner), inner.__defaults__, inner.__kwdefaults__]
+        declared.append(labels(inner) | (labels(value) if type(value) is FunctionType else {}))
         body = (
             fingerprint(inner.__code__, inner.__globals__.get("__file__"))
             if self.in_argument

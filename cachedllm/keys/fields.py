@@ -40,6 +40,8 @@ class Binder:
         self._name = name
         self._bind = _binding_function(parameters)
         self.is_method = method
+        # A default of `MISSING = object()` stands for an argument that was left out.
+        self._sentinels = {p.name: p.default for p in parameters if type(p.default) is object}
         self._instance = parameters[0].name if method else None
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self._named = [p.name for p in parameters[method:] if p.kind not in _VARIADIC]
@@ -79,6 +81,8 @@ class Binder:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
         """Raises TypeError if the arguments do not fit."""
         fields = self._bind(*args, **kwargs)
+        if self._sentinels:
+            fields = {n: v for n, v in fields.items() if v is not self._sentinels.get(n, UNSET)}
         if self._rest is not None:
             rest = fields.pop(self._rest)
             for name in sorted(rest) if self._rest not in self._dropped else ():

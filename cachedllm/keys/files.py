@@ -89,9 +89,11 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 def _notice(running: Running, event: str, args: tuple[Any, ...], frame: FrameType) -> None:
     path = os.fsdecode(args[event == "os.rename"] or ".")
     if event == "os.rename" or (event == "open" and args[2] & _WRITING):
+        may_only_read = event == "open" and args[2] & _WRITING == os.O_RDWR  # as with "r+"
         for each in running.and_outer():
-            each.written.add(os.path.abspath(path))
-        return
+            (each.updated if may_only_read else each.written).add(os.path.abspath(path))
+        if not may_only_read:
+            return
     opener = _opener(frame)
     if opener is None or path.startswith(_DEVICES):
         return
@@ -161,6 +163,7 @@ def recorded(running: Running) -> list[list[Any]]:
         ]
         for path, content in sorted(running.files.items())
         if os.path.abspath(path) not in running.written
+        if os.path.abspath(path) not in running.updated or _is_unchanged(path, content)
     ]
 
 

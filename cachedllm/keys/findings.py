@@ -120,7 +120,7 @@ class Findings:
     def _why_not(self, at: Route) -> str | None:
         if at.is_ignored:
             return "ignored"
-        if any(map(libraries.is_api_key, split_path(at.name))):
+        if _is_credential(at):
             return "credential"
         if at.place.actions & _WRITES and not at.place.actions & {"whole", "part"}:
             return "own state"
@@ -128,6 +128,13 @@ class Findings:
             self.names(type(at.value).__name__)
             return "plumbing"
         return None
+
+
+def _is_credential(at: Route) -> bool:
+    """A variable goes by its name alone. A table of prompts may have one called `reset_api_key`."""
+    *holders, name = split_path(at.name) or ("",)
+    value = at.value if holders and type(at.value) is not dict else None
+    return any(map(libraries.is_api_key, holders)) or libraries.is_key(name, value)
 
 
 def _may_be_lazy(at: Route) -> bool:

@@ -12,12 +12,12 @@ MUTATORS = {
 }
 _TAKERS = {"pop", "popleft", "popitem"}
 _LOOKERS = {"len", "print", "isinstance", "bool"}
-_LOGGERS = {"debug", "info", "warning", "error", "exception", "critical"}
+_LOGGERS = {"debug", "info", "warning", "error", "exception", "critical", "log", "set_postfix"}
 
 
 def read_call(
     callee: Any, arguments: list[Any], keywords: tuple[str, ...], following: str
-) -> tuple[Path | Result | None, list[tuple[Any, Action]]]:
+) -> tuple[Path | Result | Made | None, list[tuple[Any, Action]]]:
     """What it gives, and its uses. `following` is the next instruction."""
     first, second = [*arguments, None, None][:2]
     name = callee.last if type(callee) is Path else None
@@ -39,7 +39,8 @@ def read_call(
     if name == "import_module" and type(first) is Constant and not rest:
         return Path("import", (first.value, ("__name__",), 0)), []
     if name == "getenv":
-        return callee.then("get", literal(first)), given
+        out_of_order = len(keywords) == len(arguments) and keywords[:1] != ("key",)
+        return callee.then("get", ANY if out_of_order else literal(first)), given
     if method == "get":
         return callee.parent.then("get", literal(first) if arguments else None), given
     if method == "setdefault":
@@ -56,6 +57,8 @@ def read_call(
     logs = (callee.how if type(callee) is Made else method) in _LOGGERS
     if builtin in _LOOKERS or logs or following == "RAISE_VARARGS":
         return None, [(callee, "call"), *[(each, "look") for each in arguments]]
+    if name == "dumps":  # which may be only for a log
+        return Made(paths_in(*arguments), name), [(callee, "call")]
     if method == "get_lock":  # of a counter in shared memory
         return None, given
     if method == "count":

@@ -23,7 +23,8 @@ def array(values: Any) -> Any:
 def _column(column: Any) -> list[Any]:
     dtype = column.dtype
     plain = package(type(dtype).__module__) == "numpy" and not dtype.hasobject
-    return [str(dtype), column.to_numpy() if plain else column.tolist()]
+    values = column.to_numpy() if plain else column.tolist()
+    return [str(dtype), values, getattr(dtype, "categories", None)]
 
 
 def _image(image: Any) -> list[Any]:
@@ -42,7 +43,8 @@ def _tensor(tensor: Any) -> list[Any]:
 def _template(template: Any) -> list[Any]:
     """Jinja keeps no source, but what it compiled from it holds every word."""
     renders = template.root_render_func, *template.blocks.values()
-    return [[fingerprint(render.__code__) for render in renders], template.environment]
+    own = getattr(template.globals, "maps", [None])[0]  # ahead of the environment's
+    return [[fingerprint(render.__code__) for render in renders], own, template.environment]
 
 
 def _templates(environment: Any) -> list[Any]:
@@ -58,7 +60,8 @@ def _templates(environment: Any) -> list[Any]:
             (environment.filters, defaults.DEFAULT_FILTERS),
         )
     ]
-    settings = environment.trim_blocks, environment.lstrip_blocks, environment.autoescape
+    names = "trim_blocks", "lstrip_blocks", "keep_trailing_newline", "autoescape"
+    settings = [getattr(environment, name) for name in names]
     return [files if folders else getattr(loader, "mapping", loader), added, *settings]
 
 

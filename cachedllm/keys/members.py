@@ -180,7 +180,10 @@ def declared(cls: type) -> list[str]:
     """The members that were written in a class body, not those that some machinery put there."""
     names = []
     for name, member in vars(cls).items():
-        if name.startswith("__") or (name.startswith("_") and name.endswith("_")):
+        if type(member) is str and name.startswith("__"):
+            if name in ("__module__", "__qualname__", "__doc__"):
+                continue
+        elif name.startswith("__") or (name.startswith("_") and name.endswith("_")):
             code = _users_code(member)
             made_up = code and code.co_filename.startswith(("<string", "<attrs"))
             if not code or "annotate" in name or (made_up and cls.__name__ not in code.co_qualname):

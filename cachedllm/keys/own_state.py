@@ -12,14 +12,16 @@ from datetime import date, timedelta
 from numbers import Number
 from os import devnull
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from cachedllm.keys import members
 from cachedllm.keys.declarations import field_defaults
 from cachedllm.keys.describer import Describer
+from cachedllm.keys.endpoint import Endpoint
 from cachedllm.keys.identity import ByIdentity
 from cachedllm.keys.uses import uses
-from cachedllm.origins import is_users_class, per_type
+from cachedllm.origins import is_users_class, package, per_type
 from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
 
@@ -28,6 +30,7 @@ _PLAIN = str, bytes, int, float, dict, *_SEQUENCES
 _BOOKKEEPING = frozenset(("assign", "change", "start", "memo", "evict", "mutate"))
 _TURNS = re.compile(r"history|messages|turns|conversation|transcript|memory", re.IGNORECASE)
 _ON_SERVER = re.compile(r"_*((conversation|thread)(_id)?|(chat|session)_id)", re.IGNORECASE)
+_TOKENS = re.compile(r"_*(context|ctx|\w*(input|token|history)_ids)", re.IGNORECASE)
 _SAMPLING = re.compile(r"\w*(temperature|top_[pk]|max_\w*tokens|_penalty)", re.IGNORECASE)
 _ROTATED = re.compile(r"\w*keys|_*((current|active)_)?key", re.IGNORECASE)
 
@@ -38,6 +41,7 @@ class Lazy:
 
     empty: Any = None  # what it held until then
     fillers: set[int] = field(default_factory=set)  # the running calls that found it so
+    users: set[int] = field(default_factory=set)  # and those that found it as it was filled
     filled: ByIdentity = field(default_factory=ByIdentity)  # by value: its content and bases then
     bases: list[Any] = field(default_factory=list)  # what it would be made from, when last empty
     request: object = None  # which saw that
@@ -55,6 +59,28 @@ class Lazy:
             then = self.filled.get(value) or self.filled.setdefault(value, [_content(value), None])
             then[1] = self.bases  # a constant may be put there again
             self.is_new = False
+
+    def is_as_filled(self, value: Any) -> bool:
+        """While a call runs, a change in an object other than plain data is that call's doing."""
+        if not (then := self.filled.get(value)):
+            return False
+        if (self.fillers or self.users) and not _is_data(type(value)):
+            then[0] = _content(value)
+        return bool(then[0] == (value if type(then[0]) is Endpoint else _content(value)))
+
+    def begin(self, call: int, value: Any) -> None:
+        if is_empty(value):
+            self.empty = type(value)() if type(value) in (list, dict, set) else value
+            self.fillers.add(call)
+        elif self.is_as_filled(value):
+            self.users.add(call)
+
+    def end(self, call: int, value: Any) -> None:
+        if call in self.fillers:
+            self.note(value)
+        self.is_as_filled(value)  # for it to take in what the call has changed
+        self.fillers.discard(call)
+        self.users.discard(call)
 
 
 _lazy = ByIdentity()  # by owner, then by name
@@ -111,8 +137,7 @@ class Written:
         elif ahead and _is_tool(type(value)):
             lazy.bases = [basis]
             lazy.note(value)
-        then = lazy.filled.get(value)
-        fresh = then and (basis is None or basis in then[1]) and then[0] == _content(value)
+        fresh = lazy.is_as_filled(value) and (basis is None or basis in lazy.filled.get(value)[1])
         return lazy.empty if fresh else value
 
     def _counts(self, value: Any) -> bool:
@@ -125,7 +150,8 @@ class Written:
             "whole" in self.actions or any(map(_is_sampling, list(value)))
         ):
             return bool(value)
-        return _is_sampling(self.name) or _holds_text(value)
+        tokens = type(value) is list and bool(value) and bool(_TOKENS.fullmatch(self.name))
+        return tokens or _is_sampling(self.name) or _holds_text(value)
 
 
 def is_empty(value: Any) -> bool:
@@ -137,10 +163,19 @@ def _is_sampling(name: Any) -> bool:
     return type(name) is str and len(name) < 32 and _SAMPLING.fullmatch(name) is not None
 
 
-def _content(value: Any) -> bytes:
-    """A mark of data that may be changed in place. Any other value is only itself."""
-    if not _is_data(type(value)):
-        return b""
+def _content(value: Any) -> bytes | Endpoint:
+    """What may be changed in place: data, an object's settings, or a client's endpoint."""
+    cls: type = type(value)
+    if not (_is_data(cls) or package(cls.__module__) in ("numpy", "pandas")):
+        if not (is_users_class(cls) or cls is SimpleNamespace):
+            return Endpoint.of(value) or b""
+        own = _own_attributes(cls)
+        value = {
+            name: part
+            for name, part in sorted(attributes(value).items())
+            if type(part) in (*_PLAIN, bool) and name not in own.assigned
+            if name not in own.changed or _holds_text(part)
+        }
     describer = Describer(Path(devnull))
     describer.in_argument = False
     return describer.mark("", value)
@@ -148,7 +183,7 @@ def _content(value: Any) -> bytes:
 
 @per_type
 def _is_data(cls: type) -> bool:
-    declared = field_defaults(cls) is not None and not _own_attributes(cls)[0]
+    declared = field_defaults(cls) is not None and not _own_attributes(cls).changed
     return declared or cls in (dict, list, set)
 
 
@@ -158,19 +193,28 @@ def _is_tool(cls: type) -> bool:
     return members.is_opaque(cls) or (members.is_client(cls) and not is_users_class(cls))
 
 
+class _Own(NamedTuple):
+    """The attributes that a class's methods change, assign after `__init__`, and pass on."""
+
+    changed: set[str]
+    assigned: set[str]
+    passed: set[str]
+
+
 @per_type
-def _own_attributes(cls: type) -> tuple[set[str], set[str]]:
-    """Those that its methods change, and those that they pass on."""
-    changed, passed = set(), set()
+def _own_attributes(cls: type) -> _Own:
+    own = _Own(set(), set(), set())
     for base in filter(is_users_class, cls.__mro__):
         for code in members.methods(base):
             for path, action in uses(code).paths:
                 if path[:2] == ("parameter", "self") and path.steps:
                     if action in ("mutate", "change", "adjust"):
-                        changed.add(path.steps[0][1])
+                        own.changed.add(path.steps[0][1])
                     elif action in ("pass", "call", "relay"):
-                        passed.add(path.steps[0][1])
-    return changed, passed
+                        own.passed.add(path.steps[0][1])
+                    elif action in ("assign", "fill") and not code.co_name.endswith("init__"):
+                        own.assigned.add(path.steps[0][1])
+    return own
 
 
 def _holds_text(value: Any, depth: int = 0) -> bool:
@@ -190,8 +234,8 @@ def _is_conversation(name: str, value: Any) -> bool:
     if isinstance(value, list | deque):
         return bool(_TURNS.search(name)) and not (value and isinstance(value[0], Number))
     parts = value if isinstance(value, dict) else attributes(value)
-    changed, passed = _own_attributes(type(value))
-    return any(_holds_text(parts.get(name)) for name in changed & passed) or any(
+    own = _own_attributes(type(value))
+    return any(_holds_text(parts.get(name)) for name in own.changed & own.passed) or any(
         isinstance(part, list | deque) and _TURNS.search(str(name))
         for name, part in list(parts.items())
     )

@@ -10,7 +10,7 @@ from cachedllm.keys.contents import own_parts
 from cachedllm.keys.describer import Describer
 from cachedllm.keys.endpoint import Endpoint
 from cachedllm.keys.names import Paths, without
-from cachedllm.keys.own_state import Written
+from cachedllm.keys.own_state import Lazy, Written
 from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
 
@@ -63,6 +63,10 @@ class Plan:
             if values[index] is not expected:
                 holds = False
         return values, holds
+
+    def lazies(self, values: list[Any]) -> list[tuple[Read, Lazy]]:
+        """The reads that the code writes, and so may fill."""
+        return [(it, it.written.lazy(values[it.parent])) for it in self.reads if it.written]
 
     def mark(self, values: list[Any], describer: Describer, marks: dict[str, bytes]) -> None:
         """Add each read's mark. Reads of one name, in different modules say, are joined."""

@@ -7,6 +7,7 @@ from ormsgpack import OPT_SORT_KEYS
 
 from cachedllm.keys.refusals import MAX_DEPTH
 from cachedllm.packing import pack_if_plain
+from cachedllm.providers.libraries import may_hold_key
 
 _MESSAGE_PARTS = frozenset(("content", "parts", "tool_calls", "function_call"))
 _TOOL_PARTS = frozenset(("function", "parameters", "input_schema"))
@@ -20,15 +21,17 @@ _NESTS = list(accumulate(range(255), lambda inner, _: [inner], initial=_HOLE))[-
 
 def is_message(mapping: dict[Any, Any]) -> bool:
     """The order of a message's own fields does not count."""
-    return type(mapping.get("role")) is str and not _MESSAGE_PARTS.isdisjoint(mapping)
+    return isinstance(mapping.get("role"), str) and not _MESSAGE_PARTS.isdisjoint(mapping)
 
 
-def pack_records(items: list[Any], depth: int) -> bytes | None:
+def pack_records(items: list[Any], depth: int, in_argument: bool) -> bytes | None:
     """None if these are something else, or hold something that only a walk gets right."""
     if not items or type(items[0]) is not dict:
         return None
     if "role" not in items[0]:
-        packed = None if _TOOL_PARTS.isdisjoint(items[0]) else _pack_nested(items, depth)
+        packed = (
+            None if _TOOL_PARTS.isdisjoint(items[0]) else _pack_nested(items, depth, in_argument)
+        )
         return None if packed is None or _ROLE in packed else packed
     # Before the loop, which is much slower at fetching a long history from memory.
     packed = pack_if_plain(items, option=OPT_SORT_KEYS)
@@ -38,18 +41,18 @@ def pack_records(items: list[Any], depth: int) -> bytes | None:
             and len(item) == 2
             and type(item.get("role")) is type(item.get("content")) is str
         ):
-            return packed and _pack_messages(items, depth)
+            return packed and _pack_messages(items, depth, in_argument)
     return packed
 
 
-def _pack_messages(items: list[Any], depth: int) -> bytes | None:
+def _pack_messages(items: list[Any], depth: int, in_argument: bool) -> bytes | None:
     """Only their own fields are sorted, since the order within those counts."""
     ordered = [dict(sorted(it.items())) for it in items if type(it) is dict and is_message(it)]
-    return _pack_nested(ordered, depth) if len(ordered) == len(items) else None
+    return _pack_nested(ordered, depth, in_argument) if len(ordered) == len(items) else None
 
 
-def _pack_nested(items: list[Any], depth: int) -> bytes | None:
+def _pack_nested(items: list[Any], depth: int, in_argument: bool) -> bytes | None:
     packed = pack_if_plain(_NESTS[depth], lambda other: {id(_HOLE): items}[id(other)])
-    if packed and _FLOAT in packed and any(map(packed.__contains__, _SAMPLING)):
+    if packed is None or (_FLOAT in packed and any(map(packed.__contains__, _SAMPLING))):
         return None
-    return packed
+    return packed if in_argument or not may_hold_key(packed) else None

@@ -12,8 +12,7 @@ from cachedllm.keys.describer import Describer, Mark
 from cachedllm.keys.fields import ANYTHING, Binder, Bound, signature_of
 from cachedllm.keys.inputs import mark_fields
 from cachedllm.keys.names import Paths
-from cachedllm.keys.own_state import Lazy, is_empty
-from cachedllm.keys.plan import LEFT_OUT, Plan, Read
+from cachedllm.keys.plan import LEFT_OUT, Plan
 from cachedllm.keys.survey import survey
 from cachedllm.origins import project_root
 from cachedllm.packing import digest, utf8
@@ -38,23 +37,16 @@ class Request:
     def met(self) -> list[Any]:
         return [thing for things in self.describer.met.values() for thing in things]
 
-    def _empty(self) -> Iterator[tuple[Plan, Read, Lazy]]:
-        for plan, values in self.plans:
-            for read in plan.reads:
-                if read.written and is_empty(value := values[read.index]):
-                    lazy = read.written.lazy(values[read.parent])
-                    lazy.empty = type(value)() if type(value) in (list, dict, set) else value
-                    yield plan, read, lazy
-
     def begin(self) -> None:
         """The function is about to run. Until it ends, what fills a lazy variable is its doing."""
-        for *_, lazy in self._empty():
-            lazy.fillers.add(id(self))
+        for plan, values in self.plans:
+            for read, lazy in plan.lazies(values):
+                lazy.begin(id(self), values[read.index])
 
     def end(self) -> None:
-        for plan, read, lazy in self._empty():
-            lazy.note(plan.fetch(self.instance)[0][read.index])
-            lazy.fillers.discard(id(self))
+        for plan, values in self.plans:
+            for read, lazy in plan.lazies(values):
+                lazy.end(id(self), plan.fetch(self.instance)[0][read.index])
 
     def sought(self) -> Iterator[Any]:
         """The literals and reads of any code that asks whether files exist."""

@@ -33,7 +33,7 @@ from cachedllm.origins import (
 from cachedllm.providers import libraries
 from cachedllm.scope import UNSET
 
-_NOTEBOOKS_OWN = re.compile(r"_.*|In|Out|exit|quit|get_ipython|open")
+_NOTEBOOKS_OWN = re.compile(r"_(?![A-Z]).*|In|Out|exit|quit|get_ipython|open")
 
 
 def survey(

@@ -86,6 +86,9 @@ class Walker:
         owner, places, full = at.value, self._places, f"{at.name}.{name}"
         if issubclass(type(owner), ModuleType):
             return self._module_attribute(at, name)
+        if name == "__subclasses__" and issubclass(type(owner), type):  # as a registry
+            self._found.read(at.to(places.step(at.place, name, type.__subclasses__), full), "whole")
+            return None
         if not members.can_enter(owner, name):
             return at
         # A class is one place however it is reached: by its name, as `cls`, or as `type(self)`.

@@ -150,8 +150,10 @@ _API_KEY = re.compile(
     r"|aws_(access_key_id|secret_access_key|session_token))",
     re.IGNORECASE,
 )
+_SIGNS_OF_A_KEY = b"apikey", b"apitoken", b"api_", b"api-", b"hf_token", b"aws_", b"bearer "
+_PROSE = re.compile(r"\w \w")
 _SECRET = re.compile(
-    r"([\w-]*[_-])?(authorization|cookie2?|password|secret|credentials"
+    r"([\w-]*[_-])?(auth(orization)?|cookie2?|password|secret|credentials|subscription[_-]key"
     r"|(auth|access|ad|bearer|security|session)[_-]token(_provider)?)",
     re.IGNORECASE,
 )
@@ -188,9 +190,18 @@ def is_credential(name: str) -> bool:
     return is_api_key(name) or _SECRET.fullmatch(name) is not None
 
 
-def is_key(name: str, text: str) -> bool:
-    """Whether an item of a dict that the code reads is an API key, by name or as a header."""
-    return is_api_key(name) or (text.startswith("Bearer ") and name.lower() == "authorization")
+def is_key(name: str, value: object) -> bool:
+    """Whether a value of the user's is an API key, by its name or as a header."""
+    if type(value) is str and value.startswith("Bearer "):
+        return is_api_key(name) or name.lower() == "authorization"
+    return is_api_key(name) and not (
+        type(value) in (bool, dict) or (type(value) is str and _PROSE.search(value))
+    )
+
+
+def may_hold_key(data: bytes) -> bool:
+    """A quick look, which errs towards yes."""
+    return any(map(data.lower().__contains__, _SIGNS_OF_A_KEY))
 
 
 def is_transport(name: str) -> bool:

@@ -19,6 +19,7 @@ from cachedllm.origins import (
     find,
     generic_origin,
     is_model,
+    is_pure_python,
     is_users_class,
     module_of,
     package,
@@ -66,8 +67,8 @@ def kind_of(cls: Any) -> Kind | None:
     if issubclass(cls, enum.Enum):
         return Kind(lambda member: [member._name_, member._value_], partial(_member, cls))
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return Kind(list, partial(tuple.__new__, cls))
-    if dataclasses.is_dataclass(cls) and not issubclass(cls, dict | list | str | BaseException):
+        return Kind(_items_and_attributes, partial(_named_tuple, cls))
+    if dataclasses.is_dataclass(cls) and is_pure_python(cls):
         return Kind(attributes, lambda fields: _fill(object.__new__(cls), fields))
     if "pydantic._BaseUrl" in map(short_name, cls.__mro__) and not is_users_class(cls):
         return Kind(str, cls)
@@ -75,7 +76,7 @@ def kind_of(cls: Any) -> Kind | None:
         if issubclass(cls, str):
             return Kind(str.__str__, partial(str.__new__, cls))
         if issubclass(cls, list):
-            return Kind(lambda items: [list(items), attributes(items)], partial(_list, cls))
+            return Kind(_items_and_attributes, partial(_list, cls))
     return None
 
 
@@ -131,6 +132,14 @@ def _member(cls: Any, parts: list[Any]) -> Any:
         return cls.__members__[name]
     # Gemini makes up a member for a value that the SDK does not know yet.
     return _fill(str.__new__(cls, value), {"_name_": name, "_value_": value})
+
+
+def _items_and_attributes(items: Any) -> list[Any]:
+    return [list(items), attributes(items)]
+
+
+def _named_tuple(cls: Any, parts: list[Any]) -> Any:
+    return _fill(tuple.__new__(cls, parts[0]), parts[1])
 
 
 def _list(cls: Any, parts: list[Any]) -> Any:

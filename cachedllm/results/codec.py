@@ -6,13 +6,14 @@ A result is stored as `[tree, paths]`. The tree is plain data in which each othe
 
 import copy
 import gc
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from cachedllm.origins import is_model, is_users_class, type_caches
 from cachedllm.packing import is_unicode, pack, unpack
-from cachedllm.providers.libraries import HEADER_HOLDERS, is_credential
+from cachedllm.providers.libraries import HEADER_HOLDERS, is_api_key, is_credential
 from cachedllm.results import kinds
 from cachedllm.results.classes import Finder, ModelParts, kind_of
 
@@ -97,7 +98,7 @@ class Encoder:
 
     def _flatten_fields(self, fields: dict[str, Any], path: tuple[Any, ...]) -> Any:
         if not HEADER_HOLDERS.isdisjoint(fields):
-            fields = {n: _scrub(v) if n in HEADER_HOLDERS else v for n, v in fields.items()}
+            fields = {n: _scrub(n, v) if n in HEADER_HOLDERS else v for n, v in fields.items()}
         return self._flatten_items(fields, fields.items(), path)
 
     def _flatten_items(self, holder: Any, items: Any, path: tuple[Any, ...]) -> Any:
@@ -128,18 +129,24 @@ def _is_plain(mapping: dict[Any, Any]) -> bool:
     return texts and "$" not in mapping and is_unicode("".join(mapping))
 
 
-def _scrub(value: Any) -> Any:
-    """A copy of a response's metadata without cookies and credentials."""
+def _scrub(name: object, value: Any) -> Any:
+    """A response's metadata without API keys, or the cookies and credentials in its headers."""
     if isinstance(value, Mapping):
-        return {
-            name: _scrub(item)
-            for name, item in value.items()
-            if not (isinstance(name, str) and is_credential(name))
+        is_secret = is_credential if str(name).lower().endswith("headers") else is_api_key
+        kept = {
+            inner: item if type(item) is str else _scrub(inner, item)
+            for inner, item in value.items()
+            if not (isinstance(item, str | list) and is_secret(str(inner)))
         }
+        return value if isinstance(value, dict) and _is_same(kept, value) else kept
     if is_model(type(value)) and getattr(value, "headers", None):
         value = copy.copy(value)
-        value.__dict__["headers"] = _scrub(value.headers)
+        value.__dict__["headers"] = _scrub("headers", value.headers)
     return value
+
+
+def _is_same(kept: dict[Any, Any], whole: dict[Any, Any]) -> bool:
+    return len(kept) == len(whole) and all(map(operator.is_, kept.values(), whole.values()))
 
 
 def decode(data: bytes, finder: Callable[[], Finder] | None, found: dict[str, Any]) -> Any:
@@ -154,7 +161,7 @@ def decode(data: bytes, finder: Callable[[], Finder] | None, found: dict[str, An
         for step in path:
             holder = holder[step]
         name, parts = holder[last]
-        if finder is None:
+        if finder is None and name != kinds.VECTOR:
             holder[last] = Unbuilt(name, parts)
         else:
             load = _loaders.get(name) or found.get(name) or _loader(name, finder, found)
@@ -167,8 +174,8 @@ def decode_all(values: list[bytes], finder: Callable[[], Finder] | None) -> list
     if len(values) == 1 and len(values[0]) < 100_000:
         return [decode(values[0], finder, found)]
     # Thousands of new objects and no garbage. Collections would triple the time of a stream.
-    collecting = gc.isenabled()
-    gc.disable()
+    if collecting := gc.isenabled():  # or another thread has paused them, and is about to resume
+        gc.disable()
     try:
         return [decode(value, finder, found) for value in values]
     finally:
@@ -176,7 +183,7 @@ def decode_all(values: list[bytes], finder: Callable[[], Finder] | None) -> list
             gc.enable()
 
 
-def _loader(name: str, finder: Callable[[], Finder], found: dict[str, Any]) -> Callable[[Any], Any]:
+def _loader(name: str, finder: Any, found: dict[str, Any]) -> Callable[[Any], Any]:
     load, lasting = (kinds.KINDS[name].load, True) if name in kinds.KINDS else finder().loader(name)
     (_loaders if lasting else found)[name] = load
     return load

@@ -63,6 +63,7 @@ def _load_vector(parts: list[Any]) -> list[float]:
 def _dump_array(values: Any) -> list[Any]:
     if values.dtype.hasobject:
         raise TypeError("an array of objects")
+    values = sys.modules["numpy"].asarray(values)  # an empty `str_` has no width until then
     descr = importlib.import_module("numpy.lib.format").dtype_to_descr(values.dtype)
     return [descr, list(values.shape), values.tobytes()]
 

@@ -4,7 +4,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from cachedllm.stores.protocol import Store
+from cachedllm.stores.protocol import Store, swap
 
 
 def check_store(store: Store) -> None:
@@ -16,7 +16,7 @@ def check_store(store: Store) -> None:
     """
     prefix = f"check:{uuid.uuid4().hex}:"
     try:
-        for check in (_values, _adding, _expiry, _scanning):
+        for check in (_values, _adding, _swapping, _expiry, _scanning):
             check(store, f"{prefix}{check.__name__}:")
     finally:
         for key in list(store.scan(prefix)):
@@ -50,6 +50,14 @@ def _adding(store: Store, prefix: str) -> None:
             _require(
                 store.get(key) == values[wrote.index(True)], "an add that fails writes nothing"
             )
+
+
+def _swapping(store: Store, key: str) -> None:
+    swap(store, key, b"old", b"new", 60)
+    _require(store.get(key) is None, "swap leaves an absent key absent")
+    store.set(key, b"old", 60)
+    swap(store, key, b"other", b"new", 60)
+    _require(store.get(key) == b"old", "swap leaves any other value alone")
 
 
 def _expiry(store: Store, prefix: str) -> None:

@@ -136,6 +136,11 @@ class Database(diskcache.Cache):  # type: ignore[misc]
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return bool(super().add(key, value, ttl, tag=self._padding(key, value)))
 
+    def swap(self, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+        with self.transact():
+            if self.get(key) == old:
+                self.set(key, value, ttl)
+
     def _padding(self, key: str, value: bytes) -> bytes | None:
         """Zeros to go before a value in its row, which push all of it onto overflow pages.
 

@@ -72,6 +72,10 @@ class DiskStore:
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return bool(self._write(Database.add, key, value, ttl))
 
+    def swap(self, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+        if self.exists:
+            self._pool.write(Database.swap, key, old, value, ttl)
+
     def set_many(self, rows: Iterable[Row]) -> None:
         """Write all of the rows or, on a fault, none."""
 

@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from cachedllm.errors import ConfigError
 from cachedllm.packing import utf8
-from cachedllm.stores.protocol import Row, Store, read_all, set_many
+from cachedllm.stores.protocol import Row, Store, read_all, set_many, swap
 
 _NONCE = 12
 HIDDEN = "~"  # begins the second part of every key under a secret, and of no other
@@ -31,6 +31,11 @@ def _keys(secret: str | bytes) -> bytes:
     """Stretched, since a secret may be a passphrase. The salt is fixed so that hosts agree."""
     data = utf8(secret) if isinstance(secret, str) else secret
     return hashlib.scrypt(data, salt=b"cachedllm-secret-v1", n=2**14, r=8, p=1, dklen=64)
+
+
+def _plain(key: str, value: bytes) -> bytes:
+    """With the key, which `scan` has to give back."""
+    return b"\0".join((key.encode(), value))
 
 
 class Encrypted:
@@ -60,6 +65,12 @@ class Encrypted:
 
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return self._store.add(*self._seal(key, value), ttl)
+
+    def swap(self, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+        hidden, sealed = self._seal(key, value)
+        there = self._store.get(hidden)
+        if there and self._open(hidden, there) == _plain(key, old):
+            swap(self._store, hidden, there, sealed, ttl)
 
     def set_many(self, rows: Iterable[Row]) -> None:
         set_many(self._store, ((*self._seal(key, value), ttl) for key, value, ttl in rows))
@@ -91,8 +102,7 @@ class Encrypted:
 
     def _seal(self, key: str, value: bytes) -> tuple[str, bytes]:
         hidden, nonce = self._hide(key), os.urandom(_NONCE)
-        plain = b"\0".join((key.encode(), value))  # with the key, which `scan` has to give back
-        return hidden, nonce + self._cipher.encrypt(nonce, plain, hidden.encode())
+        return hidden, nonce + self._cipher.encrypt(nonce, _plain(key, value), hidden.encode())
 
     def _open(self, hidden: str, data: bytes | None) -> bytes | None:
         if data is None:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachedllm.clock import ticks
@@ -13,7 +14,7 @@ from cachedllm.errors import StoreError
 from cachedllm.origins import package
 from cachedllm.stores.encrypted import HIDDEN, Encrypted
 from cachedllm.stores.limits import seconds
-from cachedllm.stores.protocol import LEASES, Row, Store, read_all, set_many
+from cachedllm.stores.protocol import LEASES, Row, Store, read_all, set_many, swap
 
 _SLOW = 0.05  # seconds. A fault that comes sooner than this is cheap to meet again.
 _REST = 30.0  # calls leave a slow store alone for this long, unless a probe finds it well
@@ -30,7 +31,7 @@ class _Rest(NamedTuple):
 
 
 class Guard:
-    """`get`, `set`, `add` and `delete` serve calls, which must not wait for a store that is down.
+    """`get` and the writes of one key serve calls, which must not wait for a store that is down.
 
     Reads and writes rest separately, since a locked database still serves hits.
     """
@@ -61,6 +62,9 @@ class Guard:
 
     def delete(self, key: str) -> bool:
         return bool(self._write(self._inner.delete, key))
+
+    def swap(self, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+        self._write(partial(swap, self._inner), key, old, value, ttl)
 
     def life(self, ttl: float | None) -> float | None:
         """How long the store should keep an entry that has this long to live."""

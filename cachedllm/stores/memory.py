@@ -49,6 +49,11 @@ class MemoryStore:
                 self.set(key, value, ttl)
             return absent
 
+    def swap(self, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+        with self._lock:
+            if self.get(key) == old:
+                self.set(key, value, ttl)
+
     def delete(self, key: str) -> bool:
         with self._lock:
             present = self.get(key) is not None

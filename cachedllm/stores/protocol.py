@@ -19,9 +19,14 @@ class Store(Protocol):
 
     `ttl` is in seconds, or None for no expiry. An expired key is an absent one.
 
-    Five members are optional: `grace`, the seconds to keep an entry after its TTL; `instant`,
-    true while `get` is quick enough for an event loop; `scrub()`, called after a removal to wipe
-    what is left of it; and `get_many(keys)` and `set_many(rows)`, which save round trips.
+    These members are optional:
+
+    grace: the seconds to keep an entry after its TTL.
+    swap(key, old, value, ttl): `set`, atomically and only if the key holds `old`. Without it, a
+        reader with a longer TTL does not extend an entry's life.
+    instant: true while `get` is quick enough for an event loop.
+    scrub(): called after a removal, to wipe what is left of it.
+    get_many(keys), set_many(rows): these save round trips.
     """
 
     def get(self, key: str) -> bytes | None:
@@ -52,6 +57,11 @@ def read_all(store: Store, prefix: str) -> Iterator[tuple[str, bytes]]:
         for key, value in zip(keys, values, strict=True):
             if value is not None:
                 yield key, value
+
+
+def swap(store: Store, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+    if hasattr(store, "swap"):
+        store.swap(key, old, value, ttl)
 
 
 def set_many(store: Store, rows: Iterable[Row]) -> None:

@@ -12,6 +12,9 @@ from cachedllm.stores.limits import check_grace
 from cachedllm.stores.protocol import Row, pages
 
 _TIMEOUT = 0.4  # to connect, and again to answer
+_SWAP = """
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], unpack(ARGV, 2)) end
+"""
 
 
 class RedisStore:
@@ -72,6 +75,10 @@ class RedisStore:
 
     def add(self, key: str, value: bytes, ttl: float | None) -> bool:
         return bool(self._client.set(self.prefix + key, value, px=_milliseconds(ttl), nx=True))
+
+    def swap(self, key: str, old: bytes, value: bytes, ttl: float | None) -> None:
+        expiry = () if ttl is None else ("PX", _milliseconds(ttl))
+        self._client.eval(_SWAP, 1, self.prefix + key, old, value, *expiry)
 
     def get_many(self, keys: list[str]) -> list[bytes | None]:
         pipeline = self._client.pipeline(transaction=False)

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -21,6 +22,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _ENTRY_PARTS = "ttl", "seconds", "usage", "files", "worthy", "awaited", "stream", "address"
 _LINE_BREAKS = "\x85\u2028\u2029"  # to some editors, although JSON lets them stand
+_HALVES = re.compile("[\ud800-\udbff][\udc00-\udfff]")  # JSON would read these two as one
 
 
 class DamagedExportError(CachedLLMError, ValueError):
@@ -61,6 +63,8 @@ def to_line(entry: Entry) -> str:
     try:
         line = _dumps(record)
     except ValueError:  # an integer of more digits than Python will print
+        line = ""
+    if not line or (not line.isascii() and _HALVES.search(line)):
         line = _dumps(record | {"values": None, "packed": entry.values})
     if not line.isascii():
         for mark in _LINE_BREAKS:

@@ -63,6 +63,14 @@ def test_a_block_elsewhere_leaves_other_calls_alone(options, block):
     assert counts(ask) == {"misses": 1, "hits": 1}
 
 
+def test_a_lost_thread_does_not_clear_every_scope():
+    ask = asker()
+    cache_context(scope="globex")(ask)()
+    with cache_context(scope="acme"), pytest.raises(ScopeError, match="carry"):
+        Background(ask.cache_clear).result()
+    assert len(entries()) == 1
+
+
 def test_the_calls_inside_a_lost_call_are_lost_even_once_the_block_has_closed(model):
     inner, go = asker(), threading.Event()
 

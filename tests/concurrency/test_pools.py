@@ -99,6 +99,23 @@ def test_a_pool_made_before_the_hooks_is_reached(python):
     assert python(source) == "{('bust', 'acme')}"
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_configured_scope_reaches_a_pool_without_any_block(python, method):
+    source = """
+        import multiprocessing, sys
+        from cachedllm import configure
+        from tests.concurrency.parts import seen
+
+        if __name__ == "__main__":
+            configure(scope="acme")
+            with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+                for scope in ("acme", "globex", None):
+                    configure(scope=scope)
+                    print(*pool.apply(seen))
+    """
+    assert python(source, method).splitlines() == ["miss acme", "miss globex", "miss None"]
+
+
 def test_a_block_reaches_tasks_and_their_threads():
     async def task():
         return seen()

@@ -2,8 +2,10 @@
 
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from threading import Event
 
+import openai
 import pytest
 
 from cachedllm import cached_llm_call
@@ -115,3 +117,39 @@ def test_an_answer_from_a_stale_value_is_not_served_for_a_fresh_one(spelling, ed
 def test_it_is_not_made_stale_by_what_it_was_not_made_from(spelling):
     warm = started(spelling, "ask('q')", "MODEL = 'b'")
     assert warm.cache_key("q") == started(spelling, "MODEL = 'b'").cache_key("q")
+
+
+def test_a_client_that_was_made_on_first_use_counts_for_a_new_endpoint():
+    @cache
+    def client():
+        return openai.OpenAI(api_key="k", base_url="http://127.0.0.1:1")
+
+    ask = cached_llm_call(lambda: client().base_url.port)
+    assert ask() == ask() == 1
+    client().base_url = "http://127.0.0.1:2"
+    assert (ask(), ask.cache_info().hits) == (2, 1)
+
+
+class Fake:
+    def __init__(self):
+        self.calls, self.tokens = [], 0
+
+    def create(self, prompt):
+        self.count()
+        self.calls.append(prompt)
+        return prompt
+
+    def count(self):
+        self.tokens += 1
+
+
+def test_an_object_that_was_made_on_first_use_may_keep_books():
+    @cache
+    def client():
+        return Fake()
+
+    ask = cached_llm_call(lambda prompt: client().create(prompt))
+    for prompt in "abcabc":
+        ask(prompt)
+        client().count()
+    assert client().calls == ["a", "b", "c"]

@@ -11,7 +11,8 @@ from tests.reads.table import check, each
 MISS, HIT = table.load("must_miss.txt"), table.load("must_hit.txt")
 UNSTORED = table.load("not_stored.txt")
 # Jinja keeps only the bytecode of a template that was made from a string.
-LASTING = [case for case in MISS + HIT if not case.mortal and case.name != "a Jinja template"]
+COMPILED = "a Jinja template", "a Jinja template's own globals"
+LASTING = [case for case in MISS + HIT if not case.mortal and case.name not in COMPILED]
 PYTHONS = os.environ.get("OTHER_PYTHONS", sys.executable).split(os.pathsep)
 
 pytestmark = pytest.mark.xdist_group("table")

@@ -4,7 +4,17 @@ from datetime import timedelta
 
 import pytest
 
-from cachedllm import CacheWarning, ConfigError, Scope, StoreError, configure, entries, purge
+from cachedllm import (
+    CacheWarning,
+    ConfigError,
+    Scope,
+    StoreError,
+    cache_context,
+    cached_llm_call,
+    configure,
+    entries,
+    purge,
+)
 from cachedllm.stores import DiskStore, MemoryStore, RedisStore, check_store
 from cachedllm.stores.encrypted import Encrypted
 from cachedllm.stores.locate import guarded
@@ -44,6 +54,23 @@ def test_calls_hit_bust_and_are_forgotten(store, secret):
     assert ask.explain("a", 1).changed == ["size"]
     assert [ask.forget("a"), ask.forget("a"), ask.cache_clear()] == [True, False, 1]
     assert list(store.scan("")) == []
+
+
+@pytest.mark.parametrize("meanwhile", ["bust", "forget"])
+def test_a_longer_ttl_does_not_bring_an_old_answer_back(store, secret, meanwhile):
+    answers = iter(["old", "new"])
+
+    def plain():
+        return next(answers)
+
+    def interfere(info):
+        configure(on_call=None)
+        cache_context(bust=True)(brief)() if meanwhile == "bust" else brief.forget()
+
+    brief, longer = cached_llm_call(plain, ttl=60), cached_llm_call(plain, ttl=600)
+    brief()
+    configure(on_call=interfere)  # between the read and the longer life
+    assert [longer(), longer()] == ["old", "new"]
 
 
 def test_many_entries_are_imported_and_listed(store, secret):
