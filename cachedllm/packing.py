@@ -42,7 +42,7 @@ def digest(data: bytes) -> bytes:
     """A cryptographic digest: SHA-256, or BLAKE3 at the sizes where that is faster."""
     if len(data) < 8192:
         return sha256(data).digest()
-    _make_room(len(data).bit_length() + 1)
+    _make_room(min(len(data).bit_length() + 1, 24))
     return blake3(data).digest()
 
 

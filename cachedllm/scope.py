@@ -64,9 +64,7 @@ class Scope:
 
 
 ScopeOption = Scope | Id | Callable[[], Scope | Id] | None
-
-
-Owner = tuple[str, str, str | None, str | None, str | None]
+Owner = tuple[str, str, str | None, str | None, str | None]  # a namespace, a function and a scope
 
 
 def owner_of(namespace: str, function: str, scope: Scope | None) -> Owner:

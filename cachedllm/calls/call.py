@@ -121,9 +121,7 @@ class Call:
         inputs: tuple[Any, ...]
         if self.label is None:
             try:
-                request = self._request = self._request or function.keyer.take(
-                    self.instance, self.fields
-                )
+                request = self.request
             except Exception as error:
                 if peek or isinstance(error, KeyFieldError):
                     raise

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path, PurePath
-from types import BuiltinFunctionType, MethodType, MethodWrapperType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from cachedllm.keys import media
@@ -236,14 +236,20 @@ def _facets(names: tuple[str, ...], users: bool, value: Any) -> Attributes:
             part = held.get(name)
         if part is not None:
             found[name] = _public(part) if type(part) is dict else part
-    if users:  # a subclass adds settings of its own
-        setup = type(value).__init__
-        named = setup.__code__.co_names if is_users(getattr(setup, "__globals__", vars(os))) else ()
-        for name, part in _attributes(value).items():
-            public = type(part) in _BUILTINS and name[0] != "_"
-            if (public or (name in named and type(part) is not int)) and not is_transport(name):
-                found.setdefault(name, part)
-    return found
+    return Attributes(_added_settings(value) | found) if users else found
+
+
+def _added_settings(client: Any) -> dict[str, Any]:
+    """Of the user's subclass: public data, and what its own `__init__` names, bar a counter."""
+    setup = type(client).__init__
+    is_own = type(setup) is FunctionType and is_users(setup.__globals__)
+    named = setup.__code__.co_names if is_own else ()
+    return {
+        name: part
+        for name, part in _attributes(client).items()
+        if (type(part) in _BUILTINS and name[0] != "_") or (name in named and type(part) is not int)
+        if not is_transport(name)
+    }
 
 
 def _path(path: Path) -> list[Any]:

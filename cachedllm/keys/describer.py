@@ -115,9 +115,11 @@ class Describer:
         for name, item in mapping.items():
             if type(name) is not str:
                 return ["pairs", self._sequence([list(pair) for pair in mapping.items()], depth)]
-            if not self.in_argument and is_key(name, item):
+            if type(item) in SCALARS:
+                tree[name] = item
+            elif not self.in_argument and is_key(name, item):
                 tree[name] = None
-            elif type(item) is str or type(item) in SCALARS:
+            elif type(item) is str:
                 tree[name] = item
             else:
                 try:

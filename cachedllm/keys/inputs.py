@@ -94,9 +94,10 @@ def mark_fields(function: str, fields: Mapping[str, Any], describer: Describer) 
             cls = type(value)
             if len(value) < LONG if cls is str else cls in SCALARS:
                 marks[name] = value
-            elif cls is list or not is_left_out(cls):
-                if cls is not list:
-                    refuse_unusable_number(value, name)
+            elif cls is list:
+                marks[name] = describer.mark(name, value)
+            elif not is_left_out(cls):
+                refuse_unusable_number(value, name)
                 marks[name] = describer.mark(name, value)
     except RefusedError as refusal:
         path = name + "".join(refusal.path[::-1][:8])

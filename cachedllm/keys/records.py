@@ -29,10 +29,7 @@ def pack_records(items: list[Any], depth: int, in_argument: bool) -> bytes | Non
     if not items or type(items[0]) is not dict:
         return None
     if "role" not in items[0]:
-        packed = (
-            None if _TOOL_PARTS.isdisjoint(items[0]) else _pack_nested(items, depth, in_argument)
-        )
-        return None if packed is None or _ROLE in packed else packed
+        return _pack_tools(items, depth, in_argument)
     # Before the loop, which is much slower at fetching a long history from memory.
     packed = pack_if_plain(items, option=OPT_SORT_KEYS)
     for item in items:
@@ -45,6 +42,13 @@ def pack_records(items: list[Any], depth: int, in_argument: bool) -> bytes | Non
     return packed
 
 
+def _pack_tools(items: list[Any], depth: int, in_argument: bool) -> bytes | None:
+    if _TOOL_PARTS.isdisjoint(items[0]):
+        return None
+    packed = _pack_nested(items, depth, in_argument)
+    return None if packed is None or _ROLE in packed else packed
+
+
 def _pack_messages(items: list[Any], depth: int, in_argument: bool) -> bytes | None:
     """Only their own fields are sorted, since the order within those counts."""
     ordered = [dict(sorted(it.items())) for it in items if type(it) is dict and is_message(it)]
@@ -52,6 +56,7 @@ def _pack_messages(items: list[Any], depth: int, in_argument: bool) -> bytes | N
 
 
 def _pack_nested(items: list[Any], depth: int, in_argument: bool) -> bytes | None:
+    """A walk has to refuse a temperature of NaN, and to leave an API key out of a read."""
     packed = pack_if_plain(_NESTS[depth], lambda other: {id(_HOLE): items}[id(other)])
     if packed is None or (_FLOAT in packed and any(map(packed.__contains__, _SAMPLING))):
         return None

@@ -101,12 +101,12 @@ class Entry:
             return False
 
     def to_bytes(self) -> bytes:
-        data = pack([_MAGIC, *_PARTS(self), bytes(4)])[:-4]
+        data = pack([_MAGIC, *_PARTS(self), bytes(4)])[:-4]  # the checksum is the last item
         return data + crc32(data).to_bytes(4, "little")
 
 
 _PARTS = attrgetter(*[field.name for field in fields(Entry)])
-_OPENING = pack([_MAGIC, *[None] * len(fields(Entry)), None])[:6]
+_OPENING = pack([_MAGIC, *[None] * len(fields(Entry)), None])[:6]  # the array's length, and _MAGIC
 
 
 def parse(address: str, data: bytes | None) -> Entry | None:

@@ -126,7 +126,10 @@ class Pool:
                         raise
                     self._set_aside(seen)
                     raise sqlite3.DatabaseError("the database is damaged, and set aside") from None
-                self.idle.append(lent) if database.is_ready else self._discard(database)
+                if database.is_ready:
+                    self.idle.append(lent)
+                else:
+                    self._discard(database)
                 deadline = (deadline or now + PATIENCE) + _stalled(now)
                 if (now := ticks()) > deadline:
                     raise BusyError(str(error)) from None
@@ -154,10 +157,11 @@ class Pool:
 
     def _sight(self) -> Sighting | None:
         """The same object for as long as the file stays as it was."""
-        if (seen := self._look()) != self._seen:
-            self._seen = seen
-            self._close_idle()
-        return self._seen
+        if (seen := self._look()) == (known := self._seen):
+            return known
+        self._seen = seen
+        self._close_idle()
+        return seen
 
     def _look(self) -> Sighting | None:
         try:
