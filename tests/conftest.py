@@ -16,7 +16,11 @@ from tests.support.provider import Provider
 ROOT = Path(__file__).parent.parent
 
 # No library may look for a network: each client is pointed at the loopback provider.
-os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    AWS_EC2_METADATA_DISABLED="true",
+)
 freezegun.configure(
     default_ignore_list=["_pytest.terminal.", "_pytest.runner.", "transformers", "torch"]
 )

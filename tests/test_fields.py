@@ -167,7 +167,11 @@ def test_arguments_that_ask_the_same_share_a_key(name):
 class Tuned(openai.OpenAI):
     def __init__(self, model):
         super().__init__(api_key="k")
-        self._settings = Plain(model=model)
+        self._settings, self.calls = Note(text=model), 0
+
+    def ask(self):
+        self.calls += 1
+        return self.models.retrieve(self._settings.text)
 
 
 class Options(BaseModel):

@@ -75,6 +75,11 @@ CASES = {
         "result.parsed",
     ),
     "LangChain": (LANGCHAIN, "[llm.invoke('Hello'), (llm | StrOutputParser()).invoke('Hi')]", None),
+    "LangChain generations": (
+        f"{LANGCHAIN}; from langchain_core.messages import HumanMessage",
+        "llm.generate([[HumanMessage('Hello')]])",
+        None,
+    ),
     "LangChain parsed": (
         LANGCHAIN,
         "llm.with_structured_output(Invoice, include_raw=True).invoke('Hello')",

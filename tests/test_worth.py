@@ -66,6 +66,15 @@ ASKS = {
     "responses as JSON": lambda url: post(f"{url}/responses"),
     "anthropic as JSON": lambda url: post(f"{url}/messages"),
     "gemini dumped": lambda url: gemini(url).model_dump(),
+    "gemini as JSON": lambda url: httpx.post(
+        f"{url}/v1beta/models/m:generateContent",
+        json={"contents": [{"parts": [{"text": "hi"}]}]},
+        verify=NO_CERTIFICATES,
+    ).json(),
+    "litellm on responses": lambda url: litellm.responses(
+        model="openai/m", input="hi", api_base=url, api_key="test"
+    ),
+    "one choice": lambda url: chat(url).choices[0],
     "in a tuple": lambda url: ("text", chat(url)),
     "in a dataclass": lambda url: Result("text", chat(url)),
     "in a graph's state": lambda url: {"messages": [langchain(url)]},
@@ -89,6 +98,28 @@ def test_a_providers_response(provider, name, reply):
     provider.reply, kept = REPLIES[reply]
     cached_llm_call(ASKS[name])(provider.url)
     assert len(entries()) == kept
+
+
+@pytest.mark.parametrize("reply", ["text", "tool call", "empty", "refusal"])
+def test_a_choices_message(provider, reply):
+    provider.reply, kept = REPLIES[reply]
+    cached_llm_call(lambda url: chat(url).choices[0].message)(provider.url)
+    assert len(entries()) == kept
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"), [(Reply(), 1), (Reply(cut="clean"), 0), (Reply(finish="filter"), 0)]
+)
+def test_langchains_events(provider, reply, kept):
+    @cached_llm_call
+    def ask(url):
+        return connect("langchain", True, url).astream_events("hi")
+
+    async def read():
+        return [event async for event in ask(provider.url)]
+
+    provider.reply = reply
+    assert asyncio.run(read()) and len(entries()) == kept
 
 
 @pytest.mark.parametrize(

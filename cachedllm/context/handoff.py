@@ -10,6 +10,7 @@ from cachedllm import config
 from cachedllm.context.flows import Source, as_generator
 from cachedllm.context.state import CURRENT, FOR_GOOD, Passage, State
 from cachedllm.origins import find, module_of
+from cachedllm.providers.libraries import body_name
 from cachedllm.scope import UNSET, resolve
 
 
@@ -25,19 +26,34 @@ def call_within(passage: Passage, function: Any, args: Any, kwargs: Any) -> Any:
         raise
     if inspect.iscoroutine(result):
         return _await_within(passage, lambda: result)
-    is_async = inspect.isasyncgen(result)
-    if is_async or inspect.isgenerator(result):
-        return as_generator(Source(result, is_async, passage), is_async)
-    passage.close()
-    return result
+    return _leave(passage, result)
 
 
 async def _await_within(passage: Passage, start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     try:
         with passage:
-            return await start()
-    finally:
+            result = await start()
+    except BaseException:
         passage.close()
+        raise
+    return _leave(passage, result)
+
+
+def _leave(passage: Passage, result: Any) -> Any:
+    """A generator has yet to run, also one that is the body of a web framework's response."""
+    if type(result) is tuple and result:  # as Flask takes a body with its status or headers
+        first = _leave(passage, result[0])
+        return result if first is result[0] else (first, *result[1:])
+    name = body_name(type(result))
+    body = getattr(result, name, None) if name else result
+    is_async = inspect.isasyncgen(body)
+    if not (is_async or inspect.isgenerator(body)):
+        passage.close()
+        return result
+    kept = as_generator(Source(body, is_async, passage), is_async)
+    if name:
+        setattr(result, name, kept)
+    return result if name else kept
 
 
 class Handoff:

@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path, PurePath
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
+from types import BuiltinFunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from cachedllm.keys import media
 from cachedllm.keys.declarations import annotation_parts, field_defaults
 from cachedllm.keys.files import content_digest
+from cachedllm.keys.habits import habits
 from cachedllm.keys.identity import ByIdentity, Unknown
 from cachedllm.keys.media import OpaqueError as OpaqueError
 from cachedllm.origins import (
     find,
     is_model,
     is_pure_python,
-    is_users,
     is_users_class,
     package,
     per_type,
@@ -172,7 +172,7 @@ def _without_keys(parts: dict[str, Any]) -> Attributes:
 
 
 def _member(member: enum.Enum) -> list[Any]:
-    extras = {name: part for name, part in vars(member).items() if not name.startswith("_")}
+    extras = {n: text for n, text in vars(member).items() if type(text) is str and n[0] != "_"}
     return [member._name_, member._value_, extras]
 
 
@@ -240,16 +240,18 @@ def _facets(names: tuple[str, ...], users: bool, value: Any) -> Attributes:
 
 
 def _added_settings(client: Any) -> dict[str, Any]:
-    """Of the user's subclass: public data, and what its own `__init__` names, bar a counter."""
-    setup = type(client).__init__
-    is_own = type(setup) is FunctionType and is_users(setup.__globals__)
-    named = setup.__code__.co_names if is_own else ()
-    return {
-        name: part
-        for name, part in _attributes(client).items()
-        if (type(part) in _BUILTINS and name[0] != "_") or (name in named and type(part) is not int)
-        if not is_transport(name)
-    }
+    """Of the user's subclass: data that is public or that it passes on, but not its books."""
+    own, found = habits(type(client)), {}
+    for name, part in _attributes(client).items():
+        cls: type = type(part)
+        is_record = is_users_class(cls) and field_defaults(cls) and not habits(cls).changed
+        if name in own.changed | own.assigned:
+            counts = name in own.passed and cls in (str, list)
+        else:
+            counts = bool(cls in _BUILTINS or is_record) and (name[0] != "_" or name in own.passed)
+        if counts and not is_transport(name):
+            found[name] = part
+    return found
 
 
 def _path(path: Path) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import gc
 import inspect
 import sys
 import types
@@ -44,12 +45,15 @@ def function_declaration(function: types.FunctionType) -> list[Any]:
 
 def labels(function: types.FunctionType) -> dict[str, Any]:
     """The data that a tool decorator of the user's has hung on it, but not its own books."""
+    if not is_users(function.__globals__):
+        return {}
     copied = getattr(vars(function).get("__wrapped__"), "__dict__", ())
+    enclosed = gc.get_referents(*function.__closure__ or ())
     return {
         name: label
         for name, label in sorted(vars(function).items())
         if not (name.startswith("__") or name in copied or name in function.__code__.co_names)
-        if type(label) in (str, list, tuple, dict) and is_users(function.__globals__)
+        if type(label) is str or (type(label) is dict and not any(it is label for it in enclosed))
     }
 
 

@@ -139,10 +139,6 @@ def _users_code(member: Any) -> CodeType | None:
     return function.__code__ if function and is_users_function(function) else None
 
 
-def methods(cls: type) -> list[CodeType]:
-    return [code for name in declared(cls) if (code := _users_code(vars(cls)[name]))]
-
-
 def hidden_defaults(cls: type) -> list[Any]:
     """Those that a named tuple, attrs or pydantic has moved out of the class's attributes."""
     held = vars(cls)

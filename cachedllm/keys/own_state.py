@@ -13,14 +13,15 @@ from numbers import Number
 from os import devnull
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from cachedllm.keys import members
 from cachedllm.keys.declarations import field_defaults
 from cachedllm.keys.describer import Describer
 from cachedllm.keys.endpoint import Endpoint
+from cachedllm.keys.habits import habits
 from cachedllm.keys.identity import ByIdentity
-from cachedllm.keys.uses import uses
+from cachedllm.keys.names import without
 from cachedllm.origins import is_users_class, package, per_type
 from cachedllm.results.classes import attributes
 from cachedllm.scope import UNSET
@@ -138,7 +139,7 @@ class Written:
             lazy.bases = [basis]
             lazy.note(value)
         fresh = lazy.is_as_filled(value) and (basis is None or basis in lazy.filled.get(value)[1])
-        return lazy.empty if fresh else value
+        return lazy.empty if fresh else without(value, tuple((name,) for name in _books(value)))
 
     def _counts(self, value: Any) -> bool:
         rotated = _ROTATED.fullmatch(self.name) and "adjust" not in self.actions
@@ -169,12 +170,11 @@ def _content(value: Any) -> bytes | Endpoint:
     if not (_is_data(cls) or package(cls.__module__) in ("numpy", "pandas")):
         if not (is_users_class(cls) or cls is SimpleNamespace):
             return Endpoint.of(value) or b""
-        own = _own_attributes(cls)
+        left_out = _books(value) | habits(cls).assigned
         value = {
             name: part
             for name, part in sorted(attributes(value).items())
-            if type(part) in (*_PLAIN, bool) and name not in own.assigned
-            if name not in own.changed or _holds_text(part)
+            if type(part) in (*_PLAIN, bool) and name not in left_out
         }
     describer = Describer(Path(devnull))
     describer.in_argument = False
@@ -183,7 +183,7 @@ def _content(value: Any) -> bytes | Endpoint:
 
 @per_type
 def _is_data(cls: type) -> bool:
-    declared = field_defaults(cls) is not None and not _own_attributes(cls).changed
+    declared = field_defaults(cls) is not None and not habits(cls).changed
     return declared or cls in (dict, list, set)
 
 
@@ -193,28 +193,10 @@ def _is_tool(cls: type) -> bool:
     return members.is_opaque(cls) or (members.is_client(cls) and not is_users_class(cls))
 
 
-class _Own(NamedTuple):
-    """The attributes that a class's methods change, assign after `__init__`, and pass on."""
-
-    changed: set[str]
-    assigned: set[str]
-    passed: set[str]
-
-
-@per_type
-def _own_attributes(cls: type) -> _Own:
-    own = _Own(set(), set(), set())
-    for base in filter(is_users_class, cls.__mro__):
-        for code in members.methods(base):
-            for path, action in uses(code).paths:
-                if path[:2] == ("parameter", "self") and path.steps:
-                    if action in ("mutate", "change", "adjust"):
-                        own.changed.add(path.steps[0][1])
-                    elif action in ("pass", "call", "relay"):
-                        own.passed.add(path.steps[0][1])
-                    elif action in ("assign", "fill") and not code.co_name.endswith("init__"):
-                        own.assigned.add(path.steps[0][1])
-    return own
+def _books(value: Any) -> set[str]:
+    """The attributes in which an object counts or logs what it does."""
+    own, held = habits(type(value)), attributes(value)
+    return {name for name in own.changed if name in own.logged or not _holds_text(held.get(name))}
 
 
 def _holds_text(value: Any, depth: int = 0) -> bool:
@@ -234,7 +216,7 @@ def _is_conversation(name: str, value: Any) -> bool:
     if isinstance(value, list | deque):
         return bool(_TURNS.search(name)) and not (value and isinstance(value[0], Number))
     parts = value if isinstance(value, dict) else attributes(value)
-    own = _own_attributes(type(value))
+    own = habits(type(value))
     return any(_holds_text(parts.get(name)) for name in own.changed & own.passed) or any(
         isinstance(part, list | deque) and _TURNS.search(str(name))
         for name, part in list(parts.items())

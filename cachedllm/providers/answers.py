@@ -85,18 +85,23 @@ def _reader(cls: type) -> Callable[[Any], Reading | None] | None:
     fields, sdk = cls.model_fields, package(cls.__module__)  # type: ignore[attr-defined]
     if "choices" in fields:
         return _chat
+    if {"finish_reason", "message"} <= fields.keys():
+        return lambda choice: _chat({"choices": [choice]})
+    if names & {"openai.ChatCompletionMessage", "litellm.Message"}:
+        return lambda message: _chat({"choices": [{"message": message}]})
     if "langchain_core.AIMessage" in names:
         return _langchain
     if "google.GenerateContentResponse" in names:
         return _gemini
     if names & {"openai.CreateEmbeddingResponse", "litellm.EmbeddingResponse"}:
         return _embeddings
-    if "openai.Response" in names:
+    if names & {"openai.Response", "litellm.ResponsesAPIResponse"}:
         return _response
     if "anthropic" in sdk and "stop_reason" in fields and "content" in fields:
         return _message
     if cls.__name__.endswith("Event"):
-        return {"openai": _response_event, "anthropic": _message_event}.get(sdk)
+        readers = {"openai": _response_event, "litellm": _response_event}
+        return _message_event if sdk == "anthropic" else readers.get(sdk)
     return None
 
 
@@ -111,7 +116,17 @@ def _json_reader(body: dict[Any, Any]) -> Callable[[Any], Reading | None] | None
         return _message
     if "candidates" in body and "usage_metadata" in body:
         return _gemini
+    if "usageMetadata" in body and "modelVersion" in body:
+        return lambda body: _gemini({"candidates": None} | _snake_case(body))
+    if type(event := body.get("event")) is str and event == "on_chat_model_end":
+        return _langchain_event
     return _converse if "stopReason" in body and "output" in body else None
+
+
+def _snake_case(part: Any) -> Any:
+    if type(part) is dict:
+        return {re.sub("(?=[A-Z])", "_", n).lower(): _snake_case(v) for n, v in part.items()}
+    return list(map(_snake_case, part)) if type(part) is list else part
 
 
 def _fields(part: Any) -> Any:
@@ -195,7 +210,7 @@ def _response(answer: Any) -> Reading:
 
 
 def _response_event(event: Any) -> Reading | None:
-    kind = str(event.type)
+    kind = str(getattr(event.type, "value", event.type))
     if kind in ("response.completed", "response.incomplete", "response.failed"):
         return _response(event.response)._replace(ended=(0,))
     if kind == "error" or kind.startswith("response."):
@@ -303,3 +318,9 @@ def _langchain(message: Any) -> Reading:
         or bool(running and vars(message).get("chunk_position", "last"))
     )
     return Reading(content, bad, usage, running, (0,) if ending else (), not running)
+
+
+def _langchain_event(event: Any) -> Reading:
+    """One model call has ended, among however many events of `astream_events`."""
+    whole = _langchain(event["data"]["output"])
+    return Reading(whole.content, whole.bad or not whole.final, whole.usage)

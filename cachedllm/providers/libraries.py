@@ -6,6 +6,8 @@ Classes go by `package.Name`, and a rule for a class holds for its subclasses.
 import re
 from functools import lru_cache
 
+from cachedllm.origins import per_type, short_name
+
 _STAINLESS = ("openai", "anthropic", "groq", "cerebras", "together")  # one generator, one layout
 
 # Never the user's own code, even when one of their functions is what was decorated.
@@ -28,6 +30,9 @@ RESULT_MODULES = (
 
 # Imported when the body imports them, because they hold the current request.
 WEB_FRAMEWORKS = ("flask", "quart", "django")
+
+# Where a response keeps a body that is streamed.
+_BODIES = {"werkzeug.Response": "response", "starlette.StreamingResponse": "body_iterator"}
 
 # Where an SDK finds its endpoint: environment variables, and attributes of its module.
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
@@ -154,7 +159,7 @@ _SIGNS_OF_A_KEY = b"apikey", b"apitoken", b"api_", b"api-", b"hf_token", b"aws_"
 _PROSE = re.compile(r"\w \w")
 _SECRET = re.compile(
     r"([\w-]*[_-])?(auth(orization)?|cookie2?|password|secret|credentials|subscription[_-]key"
-    r"|(auth|access|ad|bearer|security|session)[_-]token(_provider)?)",
+    r"|(auth|access|ad|bearer|csrf|refresh|security|session)[_-]token(_provider)?)",
     re.IGNORECASE,
 )
 
@@ -165,6 +170,7 @@ HEADER_HOLDERS = frozenset(
         "_hidden_params",
         "_response_headers",
         "response_metadata",
+        "generation_info",
         "ResponseMetadata",
     )
 )
@@ -172,6 +178,11 @@ HEADER_HOLDERS = frozenset(
 
 def is_sdk(package: str) -> bool:
     return _SDK.fullmatch(package) is not None
+
+
+@per_type
+def body_name(cls: type) -> str | None:
+    return next(filter(None, (_BODIES.get(short_name(base)) for base in cls.__mro__)), None)
 
 
 def is_plumbing(name: str) -> bool:

@@ -139,9 +139,10 @@ def _scrub(name: object, value: Any) -> Any:
             if not (isinstance(item, str | list) and is_secret(str(inner)))
         }
         return value if isinstance(value, dict) and _is_same(kept, value) else kept
-    if is_model(type(value)) and getattr(value, "headers", None):
+    if is_model(type(value)):
         value = copy.copy(value)
-        value.__dict__["headers"] = _scrub("headers", value.headers)
+        for fields in (value.__dict__, value.__pydantic_extra__ or {}):
+            fields.update({n: _scrub(n, v) for n, v in fields.items() if n.endswith("headers")})
     return value
 
 

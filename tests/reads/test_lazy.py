@@ -151,5 +151,5 @@ def test_an_object_that_was_made_on_first_use_may_keep_books():
     ask = cached_llm_call(lambda prompt: client().create(prompt))
     for prompt in "abcabc":
         ask(prompt)
-        client().count()
-    assert client().calls == ["a", "b", "c"]
+        client().create("outside")
+    assert (ask.cache_info().hits, ask.cache_info().misses) == (3, 3)

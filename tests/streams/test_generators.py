@@ -5,6 +5,7 @@ import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import flask
 import pytest
 from fastapi import FastAPI, Header
 from fastapi.responses import StreamingResponse
@@ -301,4 +302,35 @@ def test_fastapi_serves_each_tenant_its_own_stream(provider, is_async):
 
     with TestClient(app) as web:
         answers = [web.get("/", headers={"tenant": name}).text for name in ("a", "b", "a", "b")]
+    assert answers == ["Answer 1 to: hi", "Answer 2 to: hi"] * 2
+
+
+@pytest.mark.parametrize("framework", ["flask", "flask with a status", "fastapi"])
+def test_a_views_block_reaches_the_body_that_it_streams(provider, framework):
+    ask, tenant = Sdk("chat", False, provider.url).cached("text"), ["a"]
+
+    def body():
+        yield from ask("hi")
+
+    in_scope = cache_context(scope=lambda: tenant[0])
+
+    async def route():
+        return StreamingResponse(body())
+
+    def view():
+        if framework == "flask":
+            return flask.Response(flask.stream_with_context(body()))
+        return body(), 200
+
+    if framework != "fastapi":
+        app = flask.Flask(__name__)
+        app.get("/")(in_scope(view))
+        web = app.test_client()
+    else:
+        app = FastAPI()
+        app.get("/")(in_scope(route))
+        web = TestClient(app)
+    answers = []
+    for tenant[0] in "abab":
+        answers.append(web.get("/").text)
     assert answers == ["Answer 1 to: hi", "Answer 2 to: hi"] * 2
