@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from cachedllm.signatures import CachedFunction
     from cachedllm.stats import CallInfo, Stats
 else:
-    # Each name is loaded when it is first asked for, since wrapt alone takes most of 50 ms.
+    # Each name is loaded when it is first asked for, since all of them take 50 ms.
     _HOMES = (
         *("errors", "scope", "stats", "results.kinds", "config", "context.state", "context.blocks"),
         *("context.defaults", "keys.inputs", "admin", "decorator"),

@@ -4,7 +4,6 @@ import heapq
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -190,12 +189,13 @@ class Passage:
 
     def __exit__(self, *exc_info: object) -> None:
         state = CURRENT.get()
-        # A coroutine that is garbage collected ends in a context that we never changed.
-        with suppress(ValueError):
+        try:
             CURRENT.reset(self._token)
             if self._paused or state is not self._state:
                 ours = state.visits[state.visits.index(self._visit) :]
                 self._state, self._paused = state, [v for v in ours if v in OPEN_SCOPES]
+        except ValueError:  # a coroutine that is garbage collected ends in another context
+            pass
         if self._paused:
             OPEN_SCOPES.difference_update(self._paused)
 
