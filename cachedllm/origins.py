@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,6 +72,15 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
 def is_users_module(name: object) -> bool:
     module = sys.modules.get(name) if isinstance(name, str) else None
     return is_users(vars(module) if module else {"__name__": name})
+
+
+def is_users_function(value: Any) -> bool:
+    return type(value) is FunctionType and is_users(value.__globals__)
+
+
+def is_wrapper(value: Any) -> bool:
+    """Whether it is wrapt's. Such a one lies about its class, so only `type` will do here."""
+    return hasattr(type(value), "_self_wrapper")
 
 
 def is_users_class(cls: type) -> bool:

@@ -34,7 +34,7 @@ def pack_if_plain(
         return None
 
 
-def unpack(data: bytes | memoryview) -> Any:
+def unpack(data: bytes) -> Any:
     return unpackb(data, ext_hook=_unescape)
 
 

@@ -16,7 +16,7 @@ from cachedllm.config import Sent, Settings
 from cachedllm.context.state import CURRENT, OPEN_SCOPES, State
 from cachedllm.errors import ScopeError, StoreError, warn
 from cachedllm.keys.request import Keyer
-from cachedllm.origins import MAIN, adopt_package, is_users, package
+from cachedllm.origins import MAIN, adopt_package, is_users, is_users_function, package
 from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import UNSET, resolve
 from cachedllm.stats import Stats
@@ -159,7 +159,7 @@ def _own_code(target: Any) -> list[CodeType]:
     target = target.__call__ if isinstance(target, type) else target
     while target is not None:
         function = getattr(target, "__func__", target)
-        if type(function) is FunctionType and is_users(function.__globals__):
+        if is_users_function(function):
             found.append(function.__code__)
         target = getattr(target, "__wrapped__", None)
     return found

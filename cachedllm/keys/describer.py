@@ -30,7 +30,14 @@ from cachedllm.keys.refusals import (
     refuse_unusable_number,
     subscript,
 )
-from cachedllm.origins import is_users, is_users_class, module_of, per_type, short_name
+from cachedllm.origins import (
+    is_users,
+    is_users_class,
+    is_users_function,
+    module_of,
+    per_type,
+    short_name,
+)
 from cachedllm.packing import digest, pack
 from cachedllm.providers.libraries import is_key
 from cachedllm.results import kinds
@@ -192,7 +199,7 @@ class Describer:
         inner = inspect.unwrap(value)
         inner = getattr(inner, "__func__", inner)
         name = str(getattr(inner, "__name__", ""))
-        if not (type(inner) is FunctionType and is_users(inner.__globals__)):
+        if not is_users_function(inner):
             holds = inner is not value or getattr(inner, "__closure__", None)
             return ["function", name and short_name(inner), holds and self._meet(name, value)]
         declared = [function_declaration(inner), inner.__defaults__, inner.__kwdefaults__]

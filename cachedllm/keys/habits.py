@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cachedllm.keys.instructions import listing
 from cachedllm.keys.uses import uses
-from cachedllm.origins import is_users, is_users_class, per_type
+from cachedllm.origins import is_users_class, is_users_function, is_wrapper, per_type
 
 
 class Habits(NamedTuple):
@@ -24,12 +24,14 @@ class Habits(NamedTuple):
 def habits(cls: type) -> Habits:
     found = Habits(set(), set(), set(), set())
     for code in _methods(cls):
+        answers = _answers(code)
         for path, action in uses(code).paths:
             if path[:2] == ("parameter", "self") and path.steps:
                 name = path.steps[0][1]
                 if action in ("mutate", "change", "adjust"):
                     found.changed.add(name)
-                    found.logged.update([name] * _answers(code))
+                    if answers:
+                        found.logged.add(name)
                 elif action in ("pass", "call", "relay"):
                     found.passed.add(name)
                 elif action in ("assign", "fill"):
@@ -40,10 +42,10 @@ def habits(cls: type) -> Habits:
 def _methods(cls: type) -> Iterator[CodeType]:
     for base in filter(is_users_class, cls.__mro__):
         for name, member in vars(base).items():
-            is_method = type(member) is FunctionType or hasattr(type(member), "_self_wrapper")
+            is_method = type(member) is FunctionType or is_wrapper(member)
             if is_method and (name == "__call__" or not name.startswith("__")):
                 function = inspect.unwrap(member)
-                if type(function) is FunctionType and is_users(function.__globals__):
+                if is_users_function(function):
                     yield function.__code__
 
 

@@ -14,7 +14,14 @@ from cachedllm.keys.declarations import field_defaults
 from cachedllm.keys.identity import ByIdentity
 from cachedllm.keys.instructions import and_nested
 from cachedllm.keys.paths import ANY, Path, Step
-from cachedllm.origins import is_users, is_users_class, package, short_name
+from cachedllm.origins import (
+    is_users,
+    is_users_class,
+    is_users_function,
+    is_wrapper,
+    package,
+    short_name,
+)
 from cachedllm.providers import libraries
 from cachedllm.scope import UNSET
 
@@ -23,11 +30,6 @@ _FUNCTIONS = FunctionType, BuiltinFunctionType, MethodType, functools.partial
 _DESCRIPTORS = staticmethod, classmethod, *PROPERTIES
 _SETTINGS = str, int, float, dict, list, tuple
 _first_held = ByIdentity()
-
-
-def is_wrapper(value: Any) -> bool:
-    """Whether it is wrapt's. Such a one lies about its class, so only `type` will do here."""
-    return hasattr(type(value), "_self_wrapper")
 
 
 def is_memoized(value: Any) -> bool:
@@ -47,10 +49,6 @@ def is_code(value: Any) -> bool:
         or is_wrapper(value)
         or is_memoized(value)
     )
-
-
-def is_users_function(value: Any) -> bool:
-    return type(value) is FunctionType and is_users(value.__globals__)
 
 
 def is_bound(value: Any, owner: Any) -> bool:

@@ -62,12 +62,19 @@ class Lazy:
             self.is_new = False
 
     def is_as_filled(self, value: Any) -> bool:
-        """While a call runs, a change in an object other than plain data is that call's doing."""
         if not (then := self.filled.get(value)):
             return False
-        if (self.fillers or self.users) and not _is_data(type(value)):
-            then[0] = _content(value)
+        if self._take_in_changes(value):
+            return True
         return bool(then[0] == (value if type(then[0]) is Endpoint else _content(value)))
+
+    def _take_in_changes(self, value: Any) -> bool:
+        """While a call runs, a change in an object other than plain data is that call's doing."""
+        then = self.filled.get(value)
+        if not (then and (self.fillers or self.users)) or _is_data(type(value)):
+            return False
+        then[0] = _content(value)
+        return True
 
     def begin(self, call: int, value: Any) -> None:
         if is_empty(value):
@@ -79,7 +86,7 @@ class Lazy:
     def end(self, call: int, value: Any) -> None:
         if call in self.fillers:
             self.note(value)
-        self.is_as_filled(value)  # for it to take in what the call has changed
+        self._take_in_changes(value)
         self.fillers.discard(call)
         self.users.discard(call)
 

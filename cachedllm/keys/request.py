@@ -45,8 +45,10 @@ class Request:
 
     def end(self) -> None:
         for plan, values in self.plans:
-            for read, lazy in plan.lazies(values):
-                lazy.end(id(self), plan.fetch(self.instance)[0][read.index])
+            if lazies := plan.lazies(values):
+                now, _ = plan.fetch(self.instance)
+                for read, lazy in lazies:
+                    lazy.end(id(self), now[read.index])
 
     def sought(self) -> Iterator[Any]:
         """The literals and reads of any code that asks whether files exist."""

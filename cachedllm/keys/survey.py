@@ -26,6 +26,8 @@ from cachedllm.origins import (
     is_installed,
     is_users,
     is_users_class,
+    is_users_function,
+    is_wrapper,
     own_packages,
     package,
     short_name,
@@ -90,7 +92,7 @@ class _Survey:
         value, cls = at.value, type(at.value)
         if cls in (MethodType, BuiltinFunctionType) and members.is_bound(value, value.__self__):
             return self.method(at, instance, is_top)
-        if members.is_wrapper(value):
+        if is_wrapper(value):
             return self.wrapper(at, instance, is_top)
         if not members.is_code(value):
             return self.walk(at, action="call")
@@ -137,7 +139,7 @@ class _Survey:
             self.found.read(at.to(labels, f"{at.name}.revisions", "version and revisions"))
             versioned = at.versioned or options.version is not None
             at = replace(at, ignored=at.ignored + options.ignore, versioned=versioned)
-        elif members.is_users_function(behaviour.value):
+        elif is_users_function(behaviour.value):
             self.follow(behaviour)
             at = replace(at, returns=PASSED)
         self.follow(self.part(at, "__wrapped__"), instance, is_top)
@@ -153,7 +155,7 @@ class _Survey:
     def memoized(self, at: Route) -> None:
         """A function behind `lru_cache`. If it takes no arguments, it is a lazy variable."""
         function = inspect.unwrap(at.value)
-        if members.is_users_function(function):
+        if is_users_function(function):
             constant = not any(inspect.getargs(function.__code__))
             if not constant and (texts := members.loaded_texts(at.value)):
                 self.found.read(at.to(self.places.constant(texts), f"{at.name}(...)"), "whole")

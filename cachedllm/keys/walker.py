@@ -15,7 +15,7 @@ from cachedllm.keys import contents, members
 from cachedllm.keys.findings import Findings
 from cachedllm.keys.paths import ANY, WRITES, Action, Step
 from cachedllm.keys.places import PASSED, Route
-from cachedllm.origins import is_users, is_users_class, package
+from cachedllm.origins import is_users, is_users_class, is_users_function, package
 from cachedllm.providers.libraries import is_sdk
 from cachedllm.scope import UNSET
 
@@ -72,7 +72,7 @@ class Walker:
             return at.to(place, label="context variable")
         indexed = kind == "item" and type(at.value) in (list, tuple)
         made_up = (
-            members.is_users_function(getattr(at.value, "default_factory", None))
+            is_users_function(getattr(at.value, "default_factory", None))
             if type(at.value) is defaultdict
             else False
         )
@@ -174,6 +174,4 @@ class Walker:
             at = at.to(self._places.attribute(at.place, name), f"{at.name}.{name}")
         if contents.content_of(type(at.value), False) is contents.identity:
             self._found.read(at)
-        return (
-            Lead(at) if members.is_users_function(getattr(at.value, "__func__", at.value)) else None
-        )
+        return Lead(at) if is_users_function(getattr(at.value, "__func__", at.value)) else None

@@ -162,8 +162,9 @@ def decode(data: bytes, finder: Callable[[], Finder] | None, found: dict[str, An
         for step in path:
             holder = holder[step]
         name, parts = holder[last]
-        if finder is None and name != kinds.VECTOR:
-            holder[last] = Unbuilt(name, parts)
+        if finder is None:  # a vector is only a list, and reads better as one
+            is_vector = name == kinds.VECTOR
+            holder[last] = kinds.KINDS[name].load(parts) if is_vector else Unbuilt(name, parts)
         else:
             load = _loaders.get(name) or found.get(name) or _loader(name, finder, found)
             holder[last] = load(parts)
@@ -184,7 +185,7 @@ def decode_all(values: list[bytes], finder: Callable[[], Finder] | None) -> list
             gc.enable()
 
 
-def _loader(name: str, finder: Any, found: dict[str, Any]) -> Callable[[Any], Any]:
+def _loader(name: str, finder: Callable[[], Finder], found: dict[str, Any]) -> Callable[[Any], Any]:
     load, lasting = (kinds.KINDS[name].load, True) if name in kinds.KINDS else finder().loader(name)
     (_loaders if lasting else found)[name] = load
     return load
