@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cachedllm import stores
+    from cachedllm._calls.explain import Explanation
+    from cachedllm._config import DEFAULT_TTL
+    from cachedllm._context.blocks import cache_context, carry
+    from cachedllm._context.defaults import configure
+    from cachedllm._context.state import Block
+    from cachedllm._keys.inputs import KeyInputs, build_key
+    from cachedllm._serialization.converters import register
     from cachedllm.admin import Entries, EntryInfo, entries, purge
-    from cachedllm.calls.explain import Explanation
-    from cachedllm.config import DEFAULT_TTL
-    from cachedllm.context.blocks import cache_context, carry
-    from cachedllm.context.defaults import configure
-    from cachedllm.context.state import Block
     from cachedllm.decorator import cached_llm_call
     from cachedllm.errors import (
         CachedLLMError,
@@ -26,16 +28,15 @@ if TYPE_CHECKING:
         ScopeError,
         StoreError,
     )
-    from cachedllm.keys.inputs import KeyInputs, build_key
-    from cachedllm.results.kinds import register
     from cachedllm.scope import Scope
     from cachedllm.signatures import CachedFunction
     from cachedllm.stats import CallInfo, Stats
 else:
-    # Each name is loaded when it is first asked for, since all of them take 50 ms.
+    # Each name is loaded when it is first asked for, so that `cachedllm --help` is quick.
     _HOMES = (
-        *("errors", "scope", "stats", "results.kinds", "config", "context.state", "context.blocks"),
-        *("context.defaults", "keys.inputs", "admin", "decorator"),
+        *("errors", "scope", "stats", "_serialization.converters", "_config"),
+        *("_context.state", "_context.blocks", "_context.defaults"),
+        *("_keys.inputs", "admin", "decorator"),
     )
 
     def __getattr__(name):

@@ -1,3 +1,3 @@
-from cachedllm.cli import main
+from cachedllm._cli.main import main
 
 raise SystemExit(main())

@@ -1,27 +1,31 @@
 """Looking after a store: `entries` and `purge`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
 from heapq import nlargest
 from typing import Any
 
-from cachedllm import clock, config
-from cachedllm.clock import MICROSECONDS, span
-from cachedllm.display import html_note, html_table, text_table
+from cachedllm import _config as config
+from cachedllm._entries.entry import KINDS, NOTES, Entry
+from cachedllm._entries.records import CallNote, record_in
+from cachedllm._entries.selection import Selection
+from cachedllm._flight import release_waiters
+from cachedllm._support import clock
+from cachedllm._support.clock import MICROSECONDS, span
+from cachedllm._support.display import count_of_entries, html_note, html_table, text_table
 from cachedllm.errors import ConfigError, StoreError, warn
-from cachedllm.results.entry import ENTRIES, About, Entry, parse, tenant_prefix
-from cachedllm.scope import UNSET, Id, Scope, as_scope
-from cachedllm.stores.guard import Guard
-from cachedllm.stores.limits import seconds
-from cachedllm.stores.locate import StoreOption, check_store_option, guarded
+from cachedllm.scope import UNSET, Id, Scope
+from cachedllm.stores._limits import seconds
+from cachedllm.stores._locate import StoreOption, check_store_option, resilient
+from cachedllm.stores._resilient import ResilientStore
 
 _SHOWN = 20  # rows of a table
 
 
 @dataclass(frozen=True)
 class EntryInfo:
-    """About one stored answer. `inputs` is None unless it was written with `keep_inputs`."""
+    """About one stored call. `inputs` is None unless it was written with `keep_inputs`."""
 
     key: str
     namespace: str
@@ -40,6 +44,7 @@ class EntryInfo:
     @classmethod
     def of(cls, entry: Entry) -> "EntryInfo":
         about = entry.about
+        note = record_in(entry, CallNote) if entry.address.startswith(NOTES) else None
         return cls(
             entry.key,
             about.namespace,
@@ -52,7 +57,7 @@ class EntryInfo:
             entry.seconds,
             next((usage[0] for usage in entry.usage if usage[0]), None),
             sum(usage[1] + usage[2] for usage in entry.usage),
-            sum(map(len, entry.values)),
+            note.size if note else sum(map(len, entry.values)),
             about.inputs,
         )
 
@@ -64,7 +69,7 @@ class EntryInfo:
             "key": self.key[:12],
             "function": f"{self.namespace}.{self.function}",
             "scope": " / ".join(filter(None, self.scope.parts)) if self.scope else "(shared)",
-            "age": span(self.age) + " (expired)" * self.expired,
+            "age": f"{span(self.age)} (expired)" if self.expired else span(self.age),
             "took": span(self.seconds),
             "model": self.model or "",
             "tokens": f"{self.tokens:,}" if self.tokens else "",
@@ -79,33 +84,6 @@ def tabulate(infos: list[EntryInfo]) -> list[list[str]]:
     return [header, *[[row[name] for name in header] for row in rows]]
 
 
-class Selection:
-    """The entries of a store that match a filter, read afresh and one at a time."""
-
-    def __init__(self, store: Guard, namespace: str | None = None, scope: Any = UNSET) -> None:
-        if not (namespace is None or isinstance(namespace, str)):
-            raise ConfigError(f"namespace must be a string, not a {type(namespace).__name__}.")
-        self.store, self.namespace = store, namespace
-        self.scope = scope if scope is None or scope is UNSET else as_scope(scope)
-        self.prefix = (
-            ENTRIES if scope is UNSET else tenant_prefix(self.scope.tenant if self.scope else None)
-        )
-
-    def __iter__(self) -> Iterator[Entry]:
-        for address, data in self.store.rows(self.prefix):
-            if (entry := parse(address, data)) and entry.is_sound() and self._matches(entry):
-                yield entry
-
-    def _matches(self, entry: Entry) -> bool:
-        if self.namespace is not None and entry.about.namespace != self.namespace:
-            return False
-        owner = self.scope and entry.about.owner
-        return not self.scope or bool(owner and self.scope.covers(owner))
-
-    def erase(self, wanted: Callable[[Entry, About], bool]) -> int:
-        return self.store.erase(entry.address for entry in self if wanted(entry, entry.about))
-
-
 class Entries:
     """What `entries` returns: it has a length, iterates as `EntryInfo`, and shows as a table."""
 
@@ -113,10 +91,10 @@ class Entries:
         self._selection = selection
 
     def __iter__(self) -> Iterator[EntryInfo]:
-        return map(EntryInfo.of, self._selection)
+        return map(EntryInfo.of, self._selection.calls())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._selection)
+        return sum(1 for _ in self._selection.calls())
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each entry. Needs pandas."""
@@ -129,7 +107,7 @@ class Entries:
     def _table(self) -> tuple[list[list[str]], str]:
         newest = nlargest(_SHOWN, iter(self), key=lambda info: info.created)
         count = len(newest) if len(newest) < _SHOWN else len(self)
-        total = f"{count:,} {'entry' if count == 1 else 'entries'}"
+        total = count_of_entries(count)
         return tabulate(newest), total if count <= _SHOWN else f"The newest {_SHOWN} of {total}"
 
     def __repr__(self) -> str:
@@ -141,11 +119,13 @@ class Entries:
         return f"<div>{html_table(header, rows)}{html_note(caption)}</div>"
 
 
-def open_store(store: StoreOption | None) -> Guard:
+def open_store(store: StoreOption | None) -> ResilientStore:
     settings = config.current()
     if settings.stand_in is not None and store is None:
-        return guarded(settings.stand_in, None)
-    return guarded(settings.store if store is None else check_store_option(store), settings.secret)
+        return resilient(settings.stand_in, None)
+    return resilient(
+        settings.store if store is None else check_store_option(store), settings.secret
+    )
 
 
 def entries(
@@ -159,7 +139,7 @@ def entries(
     >>> entries(scope=Scope("acme")).to_pandas()
     """
     selection = Selection(open_store(store), namespace, scope)
-    next(iter(selection), None)  # so that a store that is down says so now
+    next(selection.calls(), None)  # so that a store that is down says so now
     return Entries(selection)
 
 
@@ -182,12 +162,13 @@ def purge(
         )
     if older_than is not None and not seconds(older_than) >= 0:
         raise ConfigError("purge(): older_than must be seconds or a timedelta, from 0.")
-    guard = open_store(store)
-    plain = guarded(guard.store, None)  # entries from before there was a secret must go too
+    opened = open_store(store)
+    plain = resilient(opened.store, None)  # entries from before there was a secret must go too
     try:
-        views = dict.fromkeys([guard, plain])
+        views = dict.fromkeys([opened, plain])
         count = sum(_purge(Selection(view, namespace, scope), older_than) for view in views)
-        incomplete = guard.has_foreign(ENTRIES)
+        incomplete = any(map(opened.has_foreign, KINDS))
+        release_waiters(opened)
     except StoreError as error:
         raise StoreError(f"purge(): {error}. Some entries may remain; run it again.") from None
     if incomplete:
@@ -198,16 +179,14 @@ def purge(
     return count
 
 
-def is_unreadable(store: Guard) -> bool:
+def is_unreadable(store: ResilientStore) -> bool:
     """Whether it holds entries, and none for us: the secret is probably missing or wrong."""
-    return not any(Selection(store)) and any(guarded(store.store, None).rows(ENTRIES))
+    plain = resilient(store.store, None)
+    return not any(Selection(store).rows(*KINDS)) and any(any(plain.rows(it)) for it in KINDS)
 
 
-def _purge(selection: Selection, older_than: object) -> int:
-    whole_tenant = not selection.scope or selection.scope.parts[1:] == (None, None)
-    if whole_tenant and selection.namespace is None and older_than is None:
-        return selection.store.erase_under(selection.prefix)
-    before = (
-        float("inf") if older_than is None else clock.now() - seconds(older_than) * MICROSECONDS
-    )
-    return selection.erase(lambda entry, _: entry.created <= before)
+def _purge(selection: Selection, older_than: float | timedelta | None) -> int:
+    if older_than is None:
+        return selection.erase_all()
+    before = clock.now() - seconds(older_than) * MICROSECONDS
+    return selection.erase(lambda entry: entry.created <= before)

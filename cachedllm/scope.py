@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 from uuid import UUID
 
 from cachedllm.errors import ScopeError
@@ -14,14 +14,14 @@ class Unset:
     def __repr__(self) -> str:
         return "UNSET"
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> Literal[False]:
         return False
 
     def __reduce__(self) -> str:
         return "UNSET"
 
 
-UNSET: Any = Unset()
+UNSET: Any = Unset()  # Any, so that it can be the default of an option of any type
 Id = str | int | UUID
 
 
@@ -64,10 +64,12 @@ class Scope:
 
 
 ScopeOption = Scope | Id | Callable[[], Scope | Id] | None
+ScopeSource = Scope | Callable[[], Scope | Id] | Unset | None  # an option, once it is checked
 Owner = tuple[str, str, str | None, str | None, str | None]  # a namespace, a function and a scope
 
 
-def owner_of(namespace: str, function: str, scope: Scope | None) -> Owner:
+def owner_of(namespace: str, function: str, scope: Scope | Unset | None) -> Owner:
+    """What an entry is filed under."""
     return (namespace, function, *scope.parts) if scope else (namespace, function, None, None, None)
 
 
@@ -78,33 +80,38 @@ def _part(name: str, value: object) -> str | None:
         text = str.__str__(value) if isinstance(value, str) else str(value)
         if text.strip():
             return text
-    found = "None" if value is None else "blank" if isinstance(value, str) else type(value).__name__
+        found = "blank"
+    else:
+        found = "None" if value is None else type(value).__name__
     fix = "" if name == "tenant" else ", or leave it out"
     raise ScopeError(f"a scope's {name} is {found}. Give a string, an integer or a UUID{fix}.")
 
 
 def as_scope(given: Any) -> Scope:
+    """The scope itself, or the scope of a bare tenant id."""
     return given if isinstance(given, Scope) else Scope(given)
 
 
-def resolve(sources: Iterable[Any]) -> Any:
+def resolve(sources: Iterable[ScopeSource]) -> Scope | Unset | None:
     """The scope that these options give, strongest first: a Scope, None for shared, or UNSET."""
-    scope = UNSET
+    winner: Scope | None = None
     for source in sources:
-        if source is UNSET:
-            continue
         if source is None:
-            return None if scope is UNSET else scope
-        if callable(source):
-            source = source()
-            if source is None:
-                raise ScopeError(
-                    "the scope function returned None. Return a Scope or a tenant id; "
-                    "to share answers, say scope=None."
-                )
-            source = as_scope(source)
-        scope = source if scope is UNSET else _never_wider(scope, source)
-    return scope
+            return winner
+        if not isinstance(source, Unset):
+            scope = _ask(source) if callable(source) else source
+            winner = scope if winner is None else _never_wider(winner, scope)
+    return winner or UNSET
+
+
+def _ask(function: Callable[[], Scope | Id | None]) -> Scope:
+    answer = function()
+    if answer is None:
+        raise ScopeError(
+            "the scope function returned None. Return a Scope or a tenant id; "
+            "to share answers, say scope=None."
+        )
+    return as_scope(answer)
 
 
 def _never_wider(winner: Scope, other: Scope) -> Scope:

@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
-from cachedllm.calls.explain import Explanation
-from cachedllm.keys.inputs import KeyInputs
+from cachedllm._calls.explain import Explanation
+from cachedllm._config import Level
+from cachedllm._keys.inputs import KeyInputs
 from cachedllm.scope import ScopeOption
 from cachedllm.stats import Stats
-from cachedllm.stores.locate import StoreOption
+from cachedllm.stores._locate import StoreOption
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,6 +23,8 @@ S = TypeVar("S", contravariant=True)
 class Options(TypedDict, total=False):
     store: StoreOption | None
     ttl: float | timedelta | None
+    level: Level | None
+    max_wait: float | timedelta | None
     key_fields: Iterable[str] | None
     ignore: Iterable[str]
     scope: ScopeOption

@@ -1,10 +1,11 @@
 """What calls did, and what hits saved."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from cachedllm.clock import span
-from cachedllm.display import dollars, html_table
+from cachedllm._support.clock import span
+from cachedllm._support.display import dollars, html_table
 from cachedllm.scope import Scope
 
 Status = Literal["hit", "miss", "bust", "bypass"]
@@ -16,7 +17,11 @@ _PRICE_BAND = 1000
 
 @dataclass(frozen=True, slots=True)
 class CallInfo:
-    """One finished call. `age` is the entry's on a hit, and `seconds` is how long the call took."""
+    """One finished call. It is a `"hit"` if nothing was paid for, whether or not the function ran.
+
+    `age` is that of the oldest stored answer that a hit used, and `seconds` is how long the call
+    took. Of the call's own model requests, `requests` were sent and `replayed` were not.
+    """
 
     status: Status
     key: str | None
@@ -25,11 +30,14 @@ class CallInfo:
     function: str
     namespace: str
     scope: Scope | None
+    ran: bool = False
+    requests: int = 0
+    replayed: int = 0
 
 
 @dataclass(repr=False, slots=True)
 class Stats:
-    """Counts of calls, and what the hits among them would have cost.
+    """Counts of calls, and what the stored answers that they used would have cost.
 
     >>> ask.cache_info().hits
     """
@@ -42,8 +50,14 @@ class Stats:
     tokens_saved: int = 0
     _usage: dict[tuple[str, int], list[int]] = field(default_factory=dict)
 
-    def count_hit(self, seconds: float, usage: Any) -> None:
-        self.hits += 1
+    def count(self, status: Status, seconds: float, usage: Iterable[Sequence[Any]]) -> None:
+        """One call, with the time and tokens that it saved."""
+        if status == "hit":
+            self.hits += 1
+        elif status == "bypass":
+            self.bypassed += 1
+        else:
+            self.misses += 1
         self.seconds_saved += seconds
         for model, tokens_in, tokens_out, cache_read, cache_write in usage:
             self.tokens_saved += tokens_in + tokens_out
@@ -53,6 +67,9 @@ class Stats:
             total[2] += tokens_out
             total[3] += cache_read
             total[4] += cache_write
+
+    def count_error(self) -> None:
+        self.errors += 1
 
     @property
     def cost_saved(self) -> float | None:

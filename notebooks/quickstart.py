@@ -1,4 +1,4 @@
-"""A miss, a hit, a bust, and two users asking the same question, through the real `openai` SDK.
+"""A miss, a hit, an edit, a bust, and two users with one question, through the real `openai` SDK.
 
 With no arguments it talks to a stand-in on this machine. With --model and --base-url it talks to
 that endpoint, using OPENAI_API_KEY, and sends it four short requests.
@@ -9,41 +9,47 @@ import contextlib
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from openai import OpenAI
 
 from cachedllm import Scope, cache_context, cached_llm_call, configure
+from cachedllm.stores import DiskStore
 
 SYSTEM = "Answer in one short sentence."
 
 
 def tour(client: OpenAI, model: str) -> None:
-    sent = []
+    def complete(prompt: str) -> str:
+        messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
+        reply = client.chat.completions.create(model=model, messages=messages)
+        return reply.choices[0].message.content
+
+    def show(step: str, prompt: str, **overrides: object) -> None:
+        with cache_context(**overrides) as block:
+            answer = ask(prompt)
+        call = block.last
+        body, ms = "ran" if call.ran else "skipped", call.seconds * 1000
+        print(f"{step:14}{call.status:8}{body:8}{call.requests:4}{ms:9.1f}  {answer!r}")
+
+    print(f"{'':14}{'status':8}{'body':8}{'paid':4}{'ms':>9}  answer")
 
     @cached_llm_call(ttl=3600)
-    def ask(prompt: str):
-        sent.append(prompt)
-        messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": prompt}]
-        return client.chat.completions.create(model=model, messages=messages)
+    def ask(prompt: str) -> str:
+        return complete(prompt)
 
-    capital, limit = "Capital of France?", "What is my refund limit?"
-    alice, bob = Scope("acme", "alice"), Scope("acme", "bob")
-    print(f"{'':16}{'status':8}{'ms':>9}{'requests':>10}  answer")
-    for step, prompt, overrides in [
-        ("first call", capital, {}),
-        ("same call", capital, {}),
-        ("bust", capital, {"bust": True}),
-        ("Alice asks", limit, {"scope": alice}),
-        ("Bob asks", limit, {"scope": bob}),
-        ("Alice again", limit, {"scope": alice}),
-    ]:
-        with cache_context(**overrides) as block:
-            before, began = len(sent), time.perf_counter()
-            answer = ask(prompt).choices[0].message.content
-            took = (time.perf_counter() - began) * 1000
-        print(f"{step:16}{block.last.status:8}{took:9.2f}{len(sent) - before:10}  {answer!r}")
+    show("first call", "Capital of France?")
+    show("same call", "Capital of France?")
+
+    @cached_llm_call(ttl=3600)  # edited, but it still asks the model the same thing
+    def ask(prompt: str) -> str:  # noqa: F811
+        return complete(prompt).upper()
+
+    show("code edited", "Capital of France?")
+    show("bust", "Capital of France?", bust=True)
+    show("Alice asks", "What is my refund limit?", scope=Scope("acme", "alice"))
+    show("Bob asks", "What is my refund limit?", scope=Scope("acme", "bob"))
+    show("Alice again", "What is my refund limit?", scope=Scope("acme", "alice"))
 
 
 def main() -> None:
@@ -68,8 +74,8 @@ def main() -> None:
             provider.reply = Reply(delay=0.3)
             url, key = f"{provider.url}/v1", "none"
         # A new store for each run, so that the first call is always a miss.
-        directory = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        configure(store=stack.enter_context(directory))
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        configure(store=stack.enter_context(contextlib.closing(DiskStore(directory))))
         tour(OpenAI(base_url=url, api_key=key), arguments.model or "stand-in")
 
 

@@ -1,6 +1,8 @@
 """Every test gets a store of its own and clean settings, and fails on an unexpected warning."""
 
+import compileall
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,10 +12,16 @@ from pathlib import Path
 import freezegun
 import pytest
 
-from cachedllm import CacheWarning, config
+from cachedllm import CacheWarning
+from cachedllm import _config as config
 from tests.support.provider import Provider
 
 ROOT = Path(__file__).parent.parent
+
+compileall.compile_dir(ROOT / "cachedllm", quiet=1)  # once, and not in each of the subprocesses
+
+# A run in the background ignores Ctrl-C, and so would the processes that some tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No library may look for a network: each client is pointed at the loopback provider.
 os.environ.update(
@@ -21,8 +29,14 @@ os.environ.update(
     LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
     AWS_EC2_METADATA_DISABLED="true",
 )
+# freezegun looks through every loaded module, which would set off the SDKs' lazy imports.
 freezegun.configure(
-    default_ignore_list=["_pytest.terminal.", "_pytest.runner.", "transformers", "torch"]
+    default_ignore_list=[
+        *("_pytest.terminal.", "_pytest.runner.", "_pytest.timing."),
+        *("transformers", "torch", "huggingface_hub"),
+        *("anthropic", "botocore", "cohere", "google", "langchain", "litellm", "mistralai"),
+        *("numpy", "openai", "pandas"),
+    ]
 )
 
 
@@ -44,6 +58,14 @@ def no_unexpected_warnings():
         warnings.simplefilter("always", CacheWarning)
         yield
     assert [str(each.message) for each in caught if each.category is CacheWarning] == []
+
+
+@pytest.fixture(autouse=True)
+def no_closing_on_a_later_loop(monkeypatch):
+    """An SDK closes a collected async client on the running loop, which may be a later test's."""
+    for sdk in ("openai", "anthropic"):
+        if module := sys.modules.get(f"{sdk}._base_client"):
+            monkeypatch.delattr(module.AsyncHttpxClientWrapper, "__del__", raising=False)
 
 
 @pytest.fixture

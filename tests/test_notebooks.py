@@ -1,6 +1,7 @@
 """The tutorial notebooks run, and show what their text says that they show."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -8,6 +9,10 @@ import pytest
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
+
+
+def read(name):
+    return nbformat.read(FOLDER / f"{name}.ipynb", 4)
 
 
 def outputs(notebook):
@@ -24,8 +29,7 @@ def execute(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # torch's threads spin on a busy machine
 
-    def execute(name):
-        notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
+    def execute(notebook):
         NotebookClient(notebook, timeout=900, coalesce_streams=True).execute(cwd=str(FOLDER))
         assert "CacheWarning" not in shown(notebook)
         return notebook
@@ -34,22 +38,33 @@ def execute(tmp_path, monkeypatch):
 
 
 @pytest.mark.local_model
-def test_improving_a_prompt_pays_only_for_what_changed(execute):
-    for package in ("torch", "transformers", "matplotlib"):
-        pytest.importorskip(package)
-    notebook = execute("1-improving-a-prompt")
+def test_a_prompt_pays_for_what_changed_and_a_restart_loads_no_model(execute, tmp_path):
+    if not find_spec("transformers"):  # importing it here would take seconds
+        pytest.skip("needs the local extra")
+    notebook = execute(read("1-improving-a-prompt"))
     text = shown(notebook)
     assert "Paris" in text
     assert re.search(r"differs in:\n  PROMPT +global variable", text)
-    assert "Stats(hits=21, misses=23," in text
+    assert "Stats(hits=17, misses=19," in text
     assert "image/png" in outputs(notebook)[-1].data
+
+    [store] = tmp_path.glob("*/cache.db")
+    notebook.cells[4:] = [
+        nbformat.v4.new_code_cell(
+            f"import sys; configure(store={str(store.parent)!r})\n"
+            "ask('France'), 'torch' in sys.modules"
+        )
+    ]
+    assert shown(execute(notebook)) == "('The capital of France is Paris.', False)"
 
 
 def test_a_prompt_only_key_leaks_and_a_scope_stops_it(execute):
-    text = shown(execute("2-tenants"))
+    text = shown(execute(read("2-tenants")))
     assert re.findall(r"(bob|alice|')[ a-z]*The refund limit of (\w+ is \d+)", text) == [
         ("alice", "Alice is 5000"),
         ("bob", "Alice is 5000"),
+        ("alice", "Alice is 5000"),
+        ("bob", "Bob is 50"),
         ("alice", "Alice is 5000"),
         ("bob", "Bob is 50"),
         ("alice", "Alice is 5000"),
@@ -57,11 +72,15 @@ def test_a_prompt_only_key_leaks_and_a_scope_stops_it(execute):
     ]
 
 
-def test_streams_replay_and_a_tool_loop_hits_step_by_step(execute):
-    text = shown(execute("3-streams-and-tools")).replace("|", "")
+def test_streams_replay_and_an_agent_pays_only_for_new_steps(execute):
+    notebook = execute(read("3-streams-and-agents"))
+    text = shown(notebook).replace("|", "")
     assert text.count("Air scatters blue light more than red.") == 2
     assert (text.count("Low sunlight"), text.count("leaves the red")) == (3, 2)
-    assert re.findall(r"model \((\w+)\)", text) == ["miss", "miss", "hit", "hit", "hit", "miss"]
+    assert re.findall(r"paid (\d)", text) == ["4", "1", "0", "0", "2", "5"]
+    assert re.findall(r"coat for (.*)\.", text) == ["Oslo"] * 3 + ["Oslo and Cairo"] * 2
+    assert "agent() runs every time, because it uses db" in text
+    assert "image/png" in outputs(notebook)[-1].data
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)

@@ -10,7 +10,21 @@ from pathlib import Path
 
 from cachedllm import cache_context, cached_llm_call
 
-MANUAL = Path(__file__).parents[2] / "docs" / "stores.md"
+ROOT = Path(__file__).parents[2]
+MANUAL = ROOT / "docs" / "stores.md"
+
+# The start of a script that uses the test's store in a process of its own.
+PRELUDE = f"""
+import os, signal, sys, threading, time, warnings
+from pathlib import Path
+sys.path.insert(0, {str(ROOT)!r})
+from cachedllm import configure, entries
+from cachedllm.stores import DiskStore
+from tests.stores.support import asker, resumes, status
+from tests.support.warned import any_warnings
+directory = Path(os.environ["CACHEDLLM_STORE"])
+ask = asker()
+"""
 
 
 def asker(**options):
@@ -51,21 +65,17 @@ def sql(directory, statement, *values):
 
 
 def contents(directory):
-    """Read by another process: closing a file here would drop SQLite's locks on it."""
-    return subprocess.run(["cat", *directory.iterdir()], capture_output=True, check=True).stdout
+    """What the files hold, but for the log's index, which has no values and may be locked."""
+    return b"".join(file.read_bytes() for file in directory.iterdir() if file.suffix != ".db-shm")
 
 
 def elsewhere(source, *args):
     subprocess.run([sys.executable, "-c", source, *map(str, args)], check=True)
 
 
-def manual_store_source():
+def manual_store():
     blocks = re.findall(r"```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
     [source] = [block for block in blocks if "class DictStore" in block]
-    return source
-
-
-def manual_store():
     names = {}
-    exec(manual_store_source().partition("check_store(")[0], names)
+    exec(source.partition("check_store(")[0], names)
     return names["DictStore"]()

@@ -1,5 +1,7 @@
 """Every store, plain and encrypted, keeps the same rules."""
 
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -16,22 +18,19 @@ from cachedllm import (
     purge,
 )
 from cachedllm.stores import DiskStore, MemoryStore, RedisStore, check_store
-from cachedllm.stores.encrypted import Encrypted
-from cachedllm.stores.locate import guarded
-from tests.stores.support import asker, manual_store, manual_store_source, resumes, status
+from cachedllm.stores._encrypted import Encrypted
+from cachedllm.stores._locate import resilient
+from tests.stores.support import asker, manual_store, resumes, status
 from tests.support.warned import one_warning
 
 TENANTS = ["acme", "acme2", "Acme", "acme ", "acme:alice", "*", "a%", "a_me", "[a]cme", "\\", "{x}"]
 TENANTS += ["a\0b", "\ud800", "'; --", "é", "e\u0301", "None", "x" * 5000]
 
 
-def test_the_suite_passes(store, secret):
-    check_store(Encrypted(store, secret) if secret else store)
+def test_the_suite_passes(store):
+    with ThreadPoolExecutor() as pool:  # together, since each spends a second waiting
+        list(pool.map(check_store, [store, Encrypted(store, "correct horse")]))
     assert list(store.scan("")) == []
-
-
-def test_the_store_in_the_manual_has_at_most_30_lines():
-    assert len(manual_store_source().splitlines()) <= 30
 
 
 @pytest.mark.parametrize(
@@ -58,26 +57,42 @@ def test_calls_hit_bust_and_are_forgotten(store, secret):
 
 @pytest.mark.parametrize("meanwhile", ["bust", "forget"])
 def test_a_longer_ttl_does_not_bring_an_old_answer_back(store, secret, meanwhile):
-    answers = iter(["old", "new"])
-
     def plain():
-        return next(answers)
+        return uuid.uuid4().hex
 
     def interfere(info):
         configure(on_call=None)
         cache_context(bust=True)(brief)() if meanwhile == "bust" else brief.forget()
 
     brief, longer = cached_llm_call(plain, ttl=60), cached_llm_call(plain, ttl=600)
-    brief()
+    old = brief()
     configure(on_call=interfere)  # between the read and the longer life
-    assert [longer(), longer()] == ["old", "new"]
+    assert [longer() == old, longer() == old] == [True, False]
 
 
-def test_many_entries_are_imported_and_listed(store, secret):
-    guard = guarded(store, secret)
-    rows = {f"entry:{n}": bytes([n]) for n in range(250)}
-    guard.put((key, value, 60) for key, value in rows.items())
-    assert dict(guard.rows("entry:")) == rows
+@pytest.mark.parametrize("write", ["put", "set_many"])
+def test_many_rows_are_written_read_and_erased(store, secret, write):
+    wrapper = resilient(store, secret)
+    rows = {f"request:{n}": bytes([n]) * n for n in range(250)}
+    getattr(wrapper, write)((key, value, 60) for key, value in rows.items())
+    assert dict(wrapper.rows("request:")) == rows
+    assert wrapper.get_many(["request:absent", *rows]) == [None, *rows.values()]
+    assert wrapper.erase_under("request:") == 250
+
+
+def test_a_closed_store_opens_again_at_its_next_use(store):
+    ask = asker()
+    ask("a")
+    for _ in range(2):
+        getattr(store, "close", int)()  # a store of the user's need not have it
+    assert status(ask, "a") == "hit"
+
+
+def test_numbers_too_large_for_a_float_work(store, store_dir):
+    huge = 10**400
+    for chosen in (store, DiskStore(store_dir / "huge", size_limit=huge, grace=huge)):
+        assert resumes(asker(store=chosen, ttl=huge))
+        assert purge(store=chosen, older_than=huge) == 0
 
 
 def test_purge_removes_exactly_one_tenant(store, secret):
@@ -149,6 +164,14 @@ def test_calls_whose_whole_job_is_the_store_raise():
             job()
     with pytest.raises(StoreError, match="replay"):
         status(ask, "a", mode="replay")
+
+
+def test_a_batch_meets_a_fault_as_a_single_key_does(secret):
+    store = Flaky()
+    wrapper, store.failing = resilient(store, secret), ("get", "set")
+    for job in (lambda: wrapper.get_many(["a:b"]), lambda: wrapper.set_many([("a:b", b"", None)])):
+        with pytest.raises(StoreError, match=r"Flaky failed with RuntimeError$"):
+            job()
 
 
 def test_a_bust_that_could_not_write_says_so():

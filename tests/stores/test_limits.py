@@ -44,6 +44,16 @@ def test_expired_entries_go_first_and_without_a_warning(small):
         assert len(entries()) < LIMIT / SIZE
 
 
+def test_a_batch_keeps_to_the_limit(store_dir):
+    store = DiskStore(store_dir, size_limit=LIMIT)
+    with one_warning("size limit"):
+        store.set_many((f"request:{n}", bytes(SIZE), None) for n in range(150))
+    assert (store_dir / "cache.db").stat().st_size <= LIMIT and store.get("request:149")
+    with pytest.raises(OSError, match="size_limit"):
+        store.set_many([("request:huge", bytes(LIMIT), None)])
+    assert store.get("request:149")
+
+
 def test_an_answer_over_the_limit_evicts_nothing(small):
     ask = asker()
     ask("a")

@@ -1,12 +1,15 @@
 """Redis: shared by processes, reached securely, and never in a call's way."""
 
 import asyncio
+import json
 import pickle
+import re
 import signal
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 import redis
@@ -22,9 +25,10 @@ from cachedllm import (
     entries,
     purge,
 )
+from cachedllm._cli.main import main
 from cachedllm.stores import RedisStore
-from tests.stores.support import asker, resumes, status, timed
-from tests.support.servers import HOST, redis_cluster, redis_server
+from tests.stores.support import MANUAL, asker, resumes, status, timed
+from tests.support.servers import HOST, redis_server, wait_until
 from tests.support.warned import any_warnings, one_warning
 
 HANG = 4  # seconds. redis-py alone waits 5, or 58.
@@ -147,6 +151,74 @@ def test_a_unix_socket_and_a_narrow_access_list_work(tmp_path_factory):
         assert resumes(asker()) and purge(everything=True) >= 1
 
 
+def set_user(url, name, *rules):
+    """Gives the URL for that user."""
+    with redis.Redis.from_url(url) as first:
+        clustered = first.info("cluster")["cluster_enabled"]
+        nodes = first.cluster("NODES") if clustered else [f"{HOST}:{urlsplit(url).port}"]
+    for node in nodes:
+        with redis.Redis.from_url(f"redis://{node}") as client:
+            client.execute_command("ACL", "SETUSER", name, *rules)
+    return url.replace("//", f"//{name}:password@")
+
+
+@pytest.mark.parametrize("kind", ["redis", "valkey", "cluster"])
+def test_the_manuals_access_list_is_enough_for_everything(kind, request):
+    [line] = re.findall(r"ACL SETUSER (.*)", MANUAL.read_text(encoding="utf-8"))
+    url = set_user(request.getfixturevalue(f"{kind}_url"), *line.split())
+    store = RedisStore(url if kind == "cluster" else url.replace("/0", "/1"))
+    configure(store=store)
+    purge(everything=True)
+    assert {status(asker(ttl=60), n) for n in range(20)} == {"miss"}
+    assert {status(asker(ttl=None), n) for n in range(20)} == {"hit"}
+    assert {entry.ttl for entry in entries()} == {None}
+    assert purge(everything=True) == 20
+
+
+def test_a_cluster_that_refuses_to_list_its_slots_is_asked_again(cluster_url):
+    url = set_user(cluster_url, "late", "on", ">password", "~*", "+@all", "-cluster")
+    configure(store=RedisStore(url, prefix="late:"))
+    ask = asker()
+    with any_warnings():
+        assert status(ask, "a") == "miss"
+        with pytest.raises(StoreError, match="Cluster"):
+            purge(everything=True)  # of one node alone, it would seem to have worked
+        set_user(cluster_url, "late", "+cluster")
+        assert resumes(ask)
+    assert [status(ask, n % 20) for n in range(40)] == ["miss"] * 20 + ["hit"] * 20
+
+
+def test_a_key_that_scan_repeats_counts_once(server):
+    class Repeating(redis.Redis):
+        def scan(self, *args, **kwargs):
+            cursor, keys = super().scan(*args, **kwargs)
+            return cursor, keys * 2
+
+    with Repeating.from_url(server.url) as client:
+        configure(store=RedisStore(client))
+        asker()("a")
+        assert len(entries()) == 1
+
+
+def test_closing_drops_only_the_stores_own_connections(client):
+    store, mine = RedisStore(client), client.client_id()
+    store.set("key", b"value", None)
+    assert len(client.client_list()) == 2
+    store.close()
+    assert wait_until(lambda: [int(each["id"]) for each in client.client_list()] == [mine])
+
+
+def test_the_command_takes_a_prefix(server, capsys):
+    asker(store=RedisStore(server.url, prefix="helpdesk:"))("a")
+    assert main(["ls", "--prefix", "helpdesk:", "--store", "a folder"]) == 1
+    assert "--prefix is for a Redis store" in capsys.readouterr().err
+    for arguments, count in (([], 0), (["--prefix", "helpdesk:"], 1)):
+        assert main([*arguments, "stats", "--json", "--store", server.url]) == 0
+        assert json.loads(capsys.readouterr().out)["entries"] == count
+    assert main(["purge", "--everything", "--prefix", "helpdesk:"]) == 0  # the configured store
+    assert "1 entry" in capsys.readouterr().out
+
+
 def test_the_password_is_in_no_message(tmp_path, caplog):
     caplog.set_level("DEBUG", "cachedllm")
     with redis_server(tmp_path, password=PASSWORD) as server:
@@ -230,18 +302,15 @@ def test_a_frozen_server_does_not_stop_the_event_loop(server):
         assert asyncio.run(turns_while_asking()) == ("answer", True)
 
 
-def test_a_frozen_cluster_is_waited_for_once(tmp_path):
-    with redis_cluster(tmp_path) as cluster, redis.RedisCluster.from_url(cluster.url) as theirs:
-        for given in (cluster.url, theirs):
-            ask = asker(store=RedisStore(given))
-            for nodes in (cluster.nodes[1:2], cluster.nodes):
-                with any_warnings():
-                    assert resumes(ask)
-                    errors = ask.cache_info().errors
-                    with frozen(*nodes):
-                        waits = [time.sleep(0.02) or timed(ask, n) for n in range(40)]
-                    assert sum(waits) < HANG and ask.cache_info().errors > errors
-                    assert resumes(ask)
+@pytest.mark.parametrize(("given", "count"), [("url", 1), ("client", 3)])
+def test_a_frozen_cluster_is_waited_for_once(cluster, given, count):
+    with redis.RedisCluster.from_url(cluster.url) as theirs, any_warnings():
+        ask = asker(store=RedisStore(cluster.url if given == "url" else theirs, prefix=given))
+        assert resumes(ask)
+        with frozen(*cluster.nodes[-count:]):
+            waits = [time.sleep(0.01) or timed(ask, n) for n in range(40)]
+        assert sum(waits) < HANG and ask.cache_info().errors
+        assert resumes(ask)
 
 
 def test_a_server_out_of_memory_still_serves_hits_and_purges(client):

@@ -58,7 +58,7 @@ class Sdk:
                 return chunk.type == "content_block_delta" and getattr(chunk.delta, "text", "")
         return chunk.text
 
-    def cached(self, shape):
+    def cached(self, shape):  # noqa: C901 - six definitions, and no logic
         """A cached function that returns the stream, passes it on, or passes on its text."""
 
         def returns(prompt):

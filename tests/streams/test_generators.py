@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 
 from cachedllm import CacheWarning, ReplayMissError, cache_context, cached_llm_call, entries
-from cachedllm.results import codec
+from cachedllm._serialization import codec
 from tests.streams.sdks import Sdk, close, read, take
 from tests.support.warned import one_warning
 

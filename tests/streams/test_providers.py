@@ -1,14 +1,14 @@
 """Streams from each real SDK, sync and async."""
 
 import asyncio
-import contextlib
 import gc
+import itertools
 import threading
 
 import pytest
 
 from tests.conftest import ROOT
-from tests.streams.sdks import NAMES, close, hung_up, read, resolved, take
+from tests.streams.sdks import NAMES, Sdk, close, hung_up, read, resolved, take
 from tests.support.provider import Reply
 
 pytestmark = pytest.mark.anyio
@@ -44,22 +44,24 @@ async def test_a_miss_is_passed_on_as_it_arrives_and_a_hit_equals_it(sdk, provid
     assert provider.count == 1
 
 
-def test_a_new_process_replays_equal_chunks(provider, python):
-    script = f"""
+async def describe_every_stream(url):
+    lines = []
+    for name, is_async in itertools.product(NAMES, (False, True)):
+        for chunk in await read(Sdk(name, is_async, url).cached("returns")(name)):
+            fields = sorted(chunk.model_fields_set)
+            lines.append(f"{type(chunk)} {chunk.model_dump_json()} {fields}")
+    return "\n".join(lines)
+
+
+async def test_a_new_process_replays_equal_chunks(provider, python):
+    script = """
         import asyncio, sys
-        from tests.streams.sdks import Sdk, read
+        from tests.streams.test_providers import describe_every_stream
 
-        async def main():
-            for name in {NAMES}:
-                for is_async in False, True:
-                    ask = Sdk(name, is_async, sys.argv[1]).cached("returns")
-                    for chunk in await read(ask(name)):
-                        print(type(chunk), chunk.model_dump_json(), sorted(chunk.model_fields_set))
-
-        asyncio.run(main())
+        print(asyncio.run(describe_every_stream(sys.argv[1])))
     """
-    first, second = (python(script, provider.url, env={"PYTHONPATH": str(ROOT)}) for _ in "12")
-    assert first == second
+    first = await describe_every_stream(provider.url)
+    assert python(script, provider.url, env={"PYTHONPATH": str(ROOT)}) == first
     assert provider.count == 2 * len(NAMES)
 
 
@@ -89,38 +91,6 @@ async def test_a_changed_tool_result_reruns_only_the_later_steps(sdk, provider):
     assert await loop("sunny", "cheap") == 3
     assert await loop("sunny", "costly") == 4
     assert await loop("rainy", "costly") == 6
-
-
-@every_shape
-@pytest.mark.parametrize(
-    "fault",
-    [{"cut": cut} for cut in ("clean", "drop", "error")]
-    + [{"finish": finish} for finish in ("refusal", "filter")],
-    ids=lambda fault: next(iter(fault.values())),
-)
-async def test_a_stream_that_ends_badly_is_not_stored(sdk, provider, shape, fault):
-    ask = sdk.cached(shape)
-    provider.queue(Reply(**fault))
-    with contextlib.suppress(Exception):
-        await read(ask("hi"))
-    assert await read(ask("hi")) == await read(ask("hi"))
-    assert provider.count == 2
-
-
-@every_shape
-async def test_an_answer_cut_at_max_tokens_is_stored(sdk, provider, shape):
-    ask = sdk.cached(shape)
-    provider.reply = Reply(finish="length")
-    assert await read(ask("hi")) == await read(ask("hi"))
-    assert provider.count == 1
-
-
-async def test_a_stream_with_only_thinking_is_not_stored(sdk, provider):
-    ask = sdk.cached("returns")
-    provider.reply = Reply(text="", thinking="Hmm", finish="length")
-    await read(ask("hi"))
-    await read(ask("hi"))
-    assert provider.count == 2
 
 
 @every_shape
@@ -169,5 +139,5 @@ async def test_stopping_at_the_last_event_is_reading_to_the_end(sdk, provider, s
     length = len(await read(sdk.open("hi")))
     stream = await resolved(ask("hi"))
     chunks = [await take(stream) for _ in range(length)]
-    assert await read(ask("hi")) == chunks
+    assert await read(ask("hi"), sdk.text) == list(map(sdk.text, chunks))
     assert provider.count == 2

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections import deque
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -17,25 +18,29 @@ from .wire import Reply
 __all__ = ["Provider", "Reply"]
 
 GATE_TIMEOUT = 10.0
-ROUTES = {
-    r".*/chat/completions": wire.Chat,
-    r".*/responses": wire.Responses,
-    r".*/embeddings": wire.Embeddings,
-    r".*/messages": wire.Messages,
-    r".*/models/(?P<model>.+):(generateContent|(?P<stream>streamGenerateContent))": wire.Gemini,
-    r"/model/(?P<model>.+)/converse": wire.Converse,
-}
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A request as it arrived, and the reply that was meant for it."""
+
+    path: str
+    body: bytes
+    reply_type: str
+    pieces: list[bytes]  # a stream's events, or else the whole body
 
 
 class Provider:
-    """Serves the OpenAI (at `url + "/v1"`), Anthropic, Gemini and Bedrock APIs in a `with` block.
+    """Serves every API in `wire.ROUTES` in a `with` block. OpenAI's is at `url + "/v1"`.
 
-    A request gets the next queued reply, or else the standing `reply`.
+    A request gets the next queued reply, or else the standing `reply`. Either may be a function
+    that takes the request's parsed body and gives a `Reply`.
     """
 
     def __init__(self):
         self.reply = Reply()
         self.requests = []
+        self.last = None  # the latest Exchange
         self._queued = deque()
         self._streams = set()
         self._connections = set()
@@ -72,7 +77,8 @@ class Provider:
     def _record(self, body):
         with self._lock:
             self.requests.append(body)
-            return self.count, self._queued.popleft() if self._queued else self.reply
+            number, reply = self.count, self._queued.popleft() if self._queued else self.reply
+        return number, reply(body) if callable(reply) else reply
 
 
 class _Server(ThreadingHTTPServer):
@@ -96,12 +102,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.provider._connections.discard(self.connection)
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = json.loads(self.body)
         path = unquote(self.path.partition("?")[0])
-        for pattern, api in ROUTES.items():
+        for pattern, api in wire.ROUTES.items():
             if match := re.fullmatch(pattern, path):
                 number, reply = self.provider._record(body)
-                return self._answer(api({**body, **match.groupdict()}, number, reply))
+                speaker = wire.dialect(api, self.headers.get("User-Agent", ""))
+                return self._answer(speaker({**body, **match.groupdict()}, number, reply))
         self.send_error(404)
 
     def _answer(self, answer):
@@ -113,13 +121,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Set-Cookie", f"visitor=cookie-{answer.number}; Path=/")
         if reply.status != 200:
             self._send_json(answer.error(reply.status))
-        elif answer.body.get("stream"):
+        elif answer.streams:
             self._send_stream(answer)
         else:
             self._send_json(answer.plain(), drop=reply.cut == "drop")
 
     def _send_json(self, value, drop=False):
         data = json.dumps(value).encode()
+        self.provider.last = Exchange(self.path, self.body, "application/json", [data])
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
@@ -134,13 +143,15 @@ class _Handler(BaseHTTPRequestHandler):
             del events[deltas[(len(deltas) - 1) // 2] + 1 :]
         if cut == "error":
             events.append(answer.error_event())
+        pieces = [answer.encode(event, i) for i, event in enumerate(events)]
+        self.provider.last = Exchange(self.path, self.body, answer.stream_type, pieces)
         self.provider._streams.add(self)
         try:
-            self.send_header("Content-Type", "text/event-stream")
+            self.send_header("Content-Type", answer.stream_type)
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
-            for i, event in enumerate(events):
-                self._send_chunk(answer.encode(event, i).encode())
+            for i, piece in enumerate(pieces):
+                self._send_chunk(piece)
                 if gate and i == deltas[0]:
                     self._wait(gate)
         finally:

@@ -47,7 +47,7 @@ class RedisServer:
         def ready():
             return b"Ready to accept connections" in log.read_bytes()
 
-        _wait(lambda: ready() or self.process.poll() is not None)
+        wait_until(lambda: ready() or self.process.poll() is not None)
         if not ready():
             raise RuntimeError(f"the server did not start:\n{log.read_text()}")
 
@@ -91,7 +91,7 @@ def redis_cluster(directory, program="redis-server"):
                 other.execute_command("CLUSTER", "MEET", HOST, node.port, bus)
             nodes.append(node)
             clients.append(client)
-        if not _wait(lambda: all(c.cluster("INFO")["cluster_state"] == "ok" for c in clients)):
+        if not wait_until(lambda: all(c.cluster("INFO")["cluster_state"] == "ok" for c in clients)):
             raise RuntimeError("the cluster did not form")
         yield SimpleNamespace(url=nodes[0].url, nodes=nodes)
 
@@ -114,7 +114,7 @@ def _self_signed(directory):
     return certificate, key
 
 
-def _wait(condition, seconds=20):
+def wait_until(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -1,0 +1,1 @@
+"""cachedllm beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,31 @@
+"""What every table shares: the command's options, and Markdown."""
+
+from typing import NamedTuple
+
+
+class Options(NamedTuple):
+    caches: list[str]
+    only: str
+    quick: bool
+
+    def caches_among(self, names):
+        return [name for name in names if name in self.caches]
+
+    def workloads_among(self, workloads):
+        return {title: each for title, each in workloads.items() if self.only in title}
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*titles):
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def figure(value):
+    if value is None:
+        return "n/a"
+    return f"{value:,.1f}" if abs(value) < 100 else f"{value:,.0f}"

@@ -1,0 +1,126 @@
+"""The places that the analysis reaches: a variable, an attribute or an item of a live object."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from operator import attrgetter, itemgetter, methodcaller
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from cachedllm._analysis.dependencies import Fetch, Getter, Pin
+from cachedllm._bytecode.paths import Action, Step
+from cachedllm._values.names import Paths, split_path
+from cachedllm.scope import UNSET
+
+Location = tuple[object, ...]  # the same for one place in every pass of the analysis
+Continuation = tuple[tuple[Step, ...], Action]  # what a caller does with a function's result
+PASSED: Continuation = (), Action.PASS
+TESTED: Continuation = (), Action.TEST
+ADDED: Continuation = (), Action.ADD  # for a property's setter, in `self.calls += 1`
+NO_ACTION = Action(0)
+
+
+@dataclass(eq=False)
+class Place:
+    index: int
+    value: Any
+    location: Location
+    owner: int = 0
+    get: Getter | None = None  # None for a constant
+    actions: Action = NO_ACTION
+    is_pinned: bool = False  # the analysis holds only while this very object is there
+
+
+class Route(NamedTuple):
+    """A place, and how the code came to it."""
+
+    place: Place
+    name: str
+    label: str
+    ignored: Paths  # by the cached functions on the way
+    versioned: bool  # one of them has a `version`, which stands in for the code
+    returns: Continuation = PASSED
+    callers: tuple[tuple[FunctionType, int], ...] = ()  # each with the `id` of its instance
+    is_personal: bool = True  # no global is on the way
+
+    @property
+    def value(self) -> Any:
+        return self.place.value
+
+    @property
+    def caller(self) -> FunctionType | None:
+        return self.callers[-1][0] if self.callers else None
+
+    @property
+    def is_ignored(self) -> bool:
+        parts = split_path(self.name)
+        return any(parts[: len(path)] == path for path in self.ignored)
+
+    def to(self, place: Place, name: str | None = None, label: str | None = None) -> "Route":
+        return self._replace(place=place, name=name or self.name, label=label or self.label)
+
+
+class Places:
+    """Gives each place an index, once, and keeps the way to read it again."""
+
+    def __init__(self, instance: object) -> None:
+        self.instance = Place(0, instance, ("instance",))
+        self._all = {self.instance.location: self.instance}
+
+    def __iter__(self) -> Iterator[Place]:
+        return iter(self._all.values())
+
+    def constant(self, value: object) -> Place:
+        return self._all.setdefault((id(value),), Place(len(self._all), value, (id(value),)))
+
+    def step(self, owner: Place, key: object, get: Getter) -> Place:
+        location = (*owner.location, key)
+        if location not in self._all:
+            value = attempt(get, owner.value)
+            self._all[location] = Place(len(self._all), value, location, owner.index, get)
+        return self._all[location]
+
+    def attribute(self, owner: Place, name: str) -> Place:
+        return self.step(owner, name, attrgetter(name))
+
+    def item(self, owner: Place, key: object) -> Place:
+        """By `get` where there is one, so that a defaultdict is not added to."""
+        get = methodcaller("get", key, UNSET) if hasattr(owner.value, "get") else itemgetter(key)
+        return self.step(owner, (key,), get)
+
+    def variable(self, namespace: Mapping[str, object], name: str) -> Place:
+        return self.item(self.constant(namespace), name)
+
+    def member(self, cls: type, name: str) -> Place:
+        """As the class itself holds it, with no descriptor at work."""
+        return self.step(self.constant(cls), (name,), lambda cls: vars(cls).get(name, UNSET))
+
+    def pin(self, place: Place) -> Place:
+        place.is_pinned = place.value is not UNSET
+        return place
+
+    def compiled(self) -> tuple[tuple[object, ...], tuple[Fetch, ...], tuple[Pin, ...]]:
+        """The constants, steps and pins of `Dependencies`."""
+        constants: list[object] = [None] * len(self._all)
+        steps, pins = [], []
+        for place in list(self)[1:]:
+            if place.get and not place.is_pinned:
+                steps.append((place.index, place.owner, place.get, type(place.value)))
+                continue
+            constants[place.index] = place.value
+            if place.get:
+                pins.append((place.owner, place.get, place.value))
+        if self.instance.is_pinned:  # a class, in a class method
+            pins.append((0, lambda instance: instance, self.instance.value))
+        return tuple(constants), tuple(steps), tuple(pins)
+
+    def pin_size(self, owner: object) -> None:
+        """The analysis holds only until a name is added to this class or module."""
+        size = len(vars(owner))
+        self.pin(self.step(self.constant(owner), "len()", lambda it: len(vars(it)) == size))
+
+
+def attempt(get: Getter, owner: object) -> Any:
+    try:
+        return get(owner)
+    except Exception:  # as in `Dependencies.fetch`
+        return UNSET

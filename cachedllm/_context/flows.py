@@ -1,0 +1,123 @@
+"""Generators and async generators as one thing, so that logic around them is written once."""
+
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from contextlib import nullcontext
+from typing import Any, NamedTuple, Protocol
+
+from cachedllm._context.state import ContextRunner
+from cachedllm._support.drivers import finish
+
+
+class End(NamedTuple):
+    """What a step gives when there are no more chunks."""
+
+    value: object = None  # what the generator returned
+
+
+class Flow(Protocol):
+    """A stream of chunks. Its methods suspend only if the stream is async."""
+
+    async def step(self, sent: object = None, thrown: BaseException | None = None) -> Any:
+        """The next chunk, or an `End`."""
+
+    async def close(self) -> None:
+        """Safe to call again."""
+
+
+class Source:
+    """An iterator of either kind as a flow. Each step runs inside `runner`."""
+
+    def __init__(self, stream: Any, is_async: bool, runner: ContextRunner) -> None:
+        self.stream = stream
+        self.is_async = is_async
+        self._runner = runner
+        self._must_hide = inspect.isasyncgen(stream)
+
+    async def step(self, sent: object = None, thrown: BaseException | None = None) -> object:
+        with self._runner:
+            if self.is_async:
+                return await self._async_step(sent, thrown)
+            try:
+                if thrown is not None:
+                    return self.stream.throw(thrown)
+                return next(self.stream) if sent is None else self.stream.send(sent)
+            except StopIteration as stop:
+                return End(stop.value)
+
+    async def _async_step(self, sent: object, thrown: BaseException | None) -> object:
+        try:
+            if thrown is not None:
+                return await self.stream.athrow(thrown)
+            if self._must_hide:
+                self._must_hide = False
+                return await _first_step(self.stream)
+            return await (anext(self.stream) if sent is None else self.stream.asend(sent))
+        except StopAsyncIteration:
+            return End()
+
+    async def close(self) -> None:
+        # Letting go matters too: Gemini's async stream hangs up only when it is collected.
+        stream, self.stream = self.stream, None
+        # Only a generator runs code as it closes. Other streams may be closed in mid-step.
+        runs = inspect.isgenerator(stream) or inspect.isasyncgen(stream)
+        try:
+            with self._runner if runs else nullcontext():
+                await close(stream, self.is_async)
+        finally:
+            self._runner.close()
+
+
+def _first_step(stream: AsyncGenerator[object, object]) -> Awaitable[object]:
+    """Hides an async generator from the event loop, which closes ours, and ours closes it.
+
+    At shutdown the loop would close both at once, and this one outside its runner.
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        return anext(stream)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+async def close(stream: object, is_async: bool) -> None:
+    """Close a stream of either kind, if it can be closed."""
+    method = (is_async and getattr(stream, "aclose", None)) or getattr(stream, "close", None)
+    if method and inspect.isawaitable(closing := method()):
+        await closing
+
+
+def generator(flow: Flow) -> Generator[object, object, object]:
+    sent = thrown = None
+    try:
+        while type(chunk := finish(flow.step(sent, thrown))) is not End:
+            try:
+                sent, thrown = (yield chunk), None
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                sent, thrown = None, error
+        return chunk.value
+    finally:
+        finish(flow.close())
+
+
+async def async_generator(flow: Flow) -> AsyncGenerator[object, object]:
+    sent = thrown = None
+    try:
+        while type(chunk := await flow.step(sent, thrown)) is not End:
+            try:
+                sent, thrown = (yield chunk), None
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                sent, thrown = None, error
+    finally:
+        await flow.close()
+
+
+def as_generator(flow: Flow, is_async: bool) -> Any:
+    """A real generator, or async generator, over the flow. It closes the flow when it ends."""
+    return async_generator(flow) if is_async else generator(flow)

@@ -1,0 +1,1 @@
+"""What a store holds, and the rules for reading, writing and listing it."""

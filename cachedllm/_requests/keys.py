@@ -1,0 +1,74 @@
+"""What makes two HTTP requests the same: all of them but credentials and per-request noise.
+
+A header that is missing from these lists costs a miss. One that is listed wrongly could serve
+another request's answer, so the lists hold only what cannot shape an answer.
+"""
+
+import re
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from cachedllm._providers.libraries import is_credential
+from cachedllm._requests.transport import Headers, HttpRequest
+from cachedllm._support.packing import digest, pack
+
+_VERSION = "cachedllm-request-v1"
+
+_NOISE = (
+    # How the bytes travel. The content type has a random boundary, and the body shows the type.
+    r"host|connection|keep-alive|expect|date|accept-encoding|transfer-encoding|proxy-.*",
+    r"content-(length|type)|x-server-timeout",
+    # Which client sent them, and which attempt this is.
+    r"(.*-)?user-agent|x-stainless-.*|x-fern-.*|x-goog-api-client|amz-sdk-.*",
+    r"x-amz-(date|content-sha256)|(.*-)?idempotency-key",
+    # Tracing.
+    r"(.*-)?(request|correlation|trace|span)-?id|trace(parent|state)|(.*-)?baggage",
+    r"(sentry|langsmith)-trace|b3|x-b3-.*|x-datadog-.*|x-cloud-trace-context|newrelic",
+)
+_IGNORED_HEADER = re.compile("|".join(_NOISE))
+
+# Of a reply
+_FRAMING = "content-length", "content-encoding", "transfer-encoding", "connection", "keep-alive"
+
+
+def request_digest(request: HttpRequest, body: bytes) -> str:
+    """`body` stands in for the request's own."""
+    headers = [header for header in request.headers if _counts(header[0])]
+    headers.sort()
+    return key_from(_without_credentials(request.url), headers, digest(body))
+
+
+def key_from(*parts: object) -> str:
+    """64 hexadecimal digits."""
+    return digest(pack((_VERSION, *parts))).hex()
+
+
+def content_type(headers: Headers) -> str:
+    return dict(headers).get("content-type", "")
+
+
+def unframed(headers: Headers) -> Headers:
+    """A reply's headers, without those that say how its bytes travelled."""
+    return [header for header in headers if header[0] not in _FRAMING]
+
+
+def headers_to_store(headers: Headers) -> list[list[str]]:
+    return [list(header) for header in unframed(headers) if not is_credential(header[0])]
+
+
+def host_of(url: str) -> str:
+    """As much of a URL as a message may show. The rest may hold a prompt or a credential."""
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+@lru_cache(512)
+def _counts(header_name: str) -> bool:
+    return not (is_credential(header_name) or _IGNORED_HEADER.fullmatch(header_name))
+
+
+@lru_cache(128)
+def _without_credentials(url: str) -> tuple[str, ...]:
+    parts = urlsplit(url)
+    pairs = [(pair.partition("=")[0], pair) for pair in parts.query.split("&")]
+    query = [pair for name, pair in pairs if name != "key" and not is_credential(name)]
+    return parts.scheme, host_of(url), parts.path, "&".join(query)

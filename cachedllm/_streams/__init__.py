@@ -1,0 +1,1 @@
+"""Which results are streams, and the objects that stand in for them."""

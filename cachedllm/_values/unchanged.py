@@ -1,0 +1,45 @@
+"""A quick way to tell that a client would be encoded as it was the last time.
+
+Most functions read a global client, and encoding one takes as long as the rest of a hit.
+"""
+
+from enum import Enum
+
+from cachedllm._values.clients import ClientContent
+from cachedllm._values.rules import read_rule
+
+_IMMUTABLE = frozenset((str, bytes, int, bool, type(None)))
+
+
+class _Unequal:
+    """Equal to nothing. A bare `object()` would leave the answer to the other side."""
+
+    def __eq__(self, other: object) -> bool:
+        return False
+
+
+class ClientCopy:
+    """Equal to a client for as long as all that counts in it is as it was. It holds no client."""
+
+    __slots__ = ("_cls", "_content", "_parts")
+
+    def __init__(self, client: object, content: ClientContent) -> None:
+        self._cls, self._content = type(client), content
+        self._parts = copy_of(content.parts(client))
+
+    def __eq__(self, client: object) -> bool:
+        return type(client) is self._cls and self._parts == self._content.parts(client)
+
+
+def copy_of(value: object) -> object:
+    """A copy to compare the value with later. If that cannot be trusted, nothing equals it."""
+    if type(value) in _IMMUTABLE or issubclass(type(value), Enum):
+        return value
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(copy_of, value))
+    if type(value) is dict:
+        return dict(zip(value, map(copy_of, value.values()), strict=True))
+    rule = read_rule(type(value))
+    if type(rule.content) is ClientContent:
+        return ClientCopy(value, rule.content)
+    return value if rule.content is str else _Unequal()

@@ -1,1 +1,0 @@
-"""One call of a decorated function, from its key to its stored answer."""

@@ -1,1 +1,0 @@
-"""Streams: recorded as they pass, and replayed on a hit."""

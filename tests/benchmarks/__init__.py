@@ -1,1 +1,0 @@
-"""cachedllm beside its peers: `python -m tests.benchmarks --help`."""
