@@ -1,5 +1,6 @@
 """Every test gets a store of its own and clean settings, and fails on an unexpected warning."""
 
+import asyncio
 import compileall
 import os
 import signal
@@ -63,9 +64,14 @@ def no_unexpected_warnings():
 @pytest.fixture(autouse=True)
 def no_closing_on_a_later_loop(monkeypatch):
     """An SDK closes a collected async client on the running loop, which may be a later test's."""
-    for sdk in ("openai", "anthropic"):
-        if module := sys.modules.get(f"{sdk}._base_client"):
-            monkeypatch.delattr(module.AsyncHttpxClientWrapper, "__del__", raising=False)
+    create_task = asyncio.BaseEventLoop.create_task
+
+    def unless_collected(loop, coroutine, **options):
+        if sys._getframe(1).f_code.co_name == "__del__":
+            return coroutine.close()
+        return create_task(loop, coroutine, **options)
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "create_task", unless_collected)
 
 
 @pytest.fixture
