@@ -5,6 +5,7 @@ from functools import partial
 from cachedllm._calls import diagnostics, notes
 from cachedllm._calls.decision import FinishedRun, decide, encode
 from cachedllm._calls.policy import BAD_ANSWER, CUT, Skip, Withhold
+from cachedllm._effects import library_records
 from cachedllm._entries.entry import Entry
 from cachedllm._flight import SingleFlight, release_waiters
 from cachedllm._requests import adapters
@@ -55,13 +56,21 @@ def _build_entry(run: FinishedRun, values: list[bytes]) -> Entry:
         ttl=owner.access.ttl,
         seconds=run.seconds,
         usage=traffic.usage,
-        files=run.active.effects.files() if owner.key.is_derived else [],
+        files=_files_and_libraries(run),
         worthy=traffic.is_good and not run.candidate.flaw,
         awaited=run.awaited,
         stream=run.candidate.form,
         values=values,
         details=about.to_bytes(),
     )
+
+
+def _files_and_libraries(run: FinishedRun) -> list[list[object]]:
+    if not run.owner.key.is_derived:
+        return []
+    is_free_to_rerun = run.by_request and run.traffic.asked_model
+    libraries = run.owner.snapshot.libraries() if is_free_to_rerun else []
+    return run.active.effects.files() + library_records(libraries)
 
 
 def _write_whole(run: FinishedRun, data: bytes) -> bool:

@@ -213,6 +213,7 @@ def _activate(call: Call, key: CallKey, owner: RequestOwner | None, max_wait: fl
         (outer.requests.traffic, *outer.requests.traffic.outers) if outer else (),
         call.settings.access.ttl,
         has_cache_if=function.options.cache_if is not None,
+        doubt=owner.known_doubt if owner else None,
     )
     replies = Replies(owner, traffic) if owner and call.settings.level != "call" else None
     effects = Effects(

@@ -12,7 +12,7 @@ from cachedllm._calls.key import CallKey, derive_key
 from cachedllm._calls.lookup import Hit, Miss, MissReason, look_up
 from cachedllm._calls.notes import read_note
 from cachedllm._calls.owner import RequestOwner
-from cachedllm._effects import changed_files
+from cachedllm._effects import changed_files, describe
 from cachedllm._entries.entry import Entry
 from cachedllm._entries.records import ReplyRecord, record_in
 from cachedllm._entries.selection import sound_entries
@@ -89,7 +89,7 @@ def explain(call: Call, key: CallKey, with_values: bool = True) -> Explanation:
     else:
         verdict, requests = _explain_miss(owner, found, digests, with_values)
     tracked = [name.partition(":")[2] for name in digests]
-    tracked += [name.removeprefix("./") for name, _ in found.entry.files] if found.entry else []
+    tracked += [describe(name)[0] for name, _ in found.entry.files] if found.entry else []
     keyed = {name.partition(":")[2] for name in digests if not name.startswith("revision:")}
     reasons = {name: why for name, why in _left_out(call, key).items() if name not in keyed}
     return Explanation(
@@ -224,7 +224,7 @@ def _differing(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
 
 
 def _changed_files(call: Call, entry: Entry) -> list[list[str]]:
-    return [[name, "file"] for name in changed_files(entry.files, call.function.keys.root)]
+    return list(map(describe, dict.fromkeys(changed_files(entry.files, call.function.keys.root))))
 
 
 def _contrast(was: str, now: str) -> list[str]:

@@ -18,7 +18,7 @@ class MissReason(Enum):
 
     ABSENT = "absent"
     EXPIRED = "it has expired"
-    FILE_CHANGED = "a file that it read has changed"
+    FILE_CHANGED = "a file or library that it used has changed"
     REJECTED = "it is not worth keeping by today's cache_if"
     UNBUILDABLE = "it cannot be rebuilt, as when its class has changed"
 

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from cachedllm._effects.digests import content_digest, names_digest, names_in
+from cachedllm._effects.libraries import LIBRARY, library_state
 
 # A digest, which starts with `TEXT` if line endings did not count. Or None for a missing file. Or,
 # for a folder in which the call wrote files, a digest of the other names and a list of those.
@@ -40,9 +41,23 @@ def is_unchanged(path: str, content: FileContent) -> bool:
 
 
 def changed_files(files: Records, root: Path) -> list[str]:
-    """The names of an entry's files that are no longer what its call read."""
-    changed = [name for name, content in files if not is_unchanged(locate(name, root), content)]
-    return [name.removeprefix("./") for name in dict.fromkeys(changed)]
+    """The names of an entry's files and libraries that are no longer what its call used."""
+    changed = []
+    for name, content in files:
+        if name.startswith(LIBRARY):
+            is_same = library_state(name.removeprefix(LIBRARY)) == content
+        else:
+            is_same = is_unchanged(locate(name, root), content)
+        if not is_same:
+            changed.append(name)
+    return changed
+
+
+def describe(name: str) -> list[str]:
+    """A record's name as `explain` shows it, and what it is."""
+    if name.startswith(LIBRARY):
+        return [name.removeprefix(LIBRARY), "library's version or options"]
+    return [name.removeprefix("./"), "file"]
 
 
 def portable(path: str, root: Path) -> str:

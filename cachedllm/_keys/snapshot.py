@@ -131,18 +131,18 @@ class InputSnapshot:
             yield f"it is given a function, in {name}"
         for dependencies in self._dependencies():
             yield from dependencies.doubts
-        yield from map(doubts.library_doubt, self._libraries())
+        yield from map(doubts.library_doubt, self.libraries())
         yield self._made_state and f"it has just made {self._made_state}, and may have changed it"
 
     def uses_provider(self) -> bool:
         """Whether it refers to a provider's client or SDK, a chat model or an agent framework."""
         is_doubled = any(each.has_test_double for each in self._dependencies())
-        return not is_doubled and any(map(doubts.asks_a_model, self._libraries()))
+        return not is_doubled and any(map(doubts.asks_a_model, self.libraries()))
 
     def global_model_library(self) -> str | None:
-        return next(map(package, filter(has_global_model, self._libraries())), None)
+        return next(map(package, filter(has_global_model, self.libraries())), None)
 
-    def _libraries(self) -> list[str]:
+    def libraries(self) -> list[str]:
         """The dotted names of the libraries' things that it refers to, or has in its inputs."""
         if self._library_names is None:
             names = set().union(*[dependencies.libraries for dependencies, _ in self._found])

@@ -113,6 +113,7 @@ class RequestCache:
             return _Miss(None)
         if request.body is None:
             return self._give_up()
+        self.traffic.check_for_the_time(request.body)
         if self.replies is None or self._is_in_block_of_its_own():
             return _Miss(self._recognize(request))
         if batch := Batch.of(request):

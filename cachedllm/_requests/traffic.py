@@ -1,5 +1,7 @@
 """What one running call has sent and been given, from which the fate of its result is decided."""
 
+import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +11,7 @@ from cachedllm._requests.transport import HttpRequest
 
 # How much is remembered of what was sent
 _MOST_POSTS, _MOST_BODIES, _MOST_ECHOES = 20, 4, 8
+_DAY = 86400  # seconds
 
 
 @dataclass(slots=True)
@@ -104,6 +107,11 @@ class Traffic:
         for each in (self, *self.outers):
             each.doubt = each.doubt or reason
 
+    def check_for_the_time(self, body: bytes) -> None:
+        """Timing a call with `time.time()` is no doubt, so only the request shows other uses."""
+        if not self.doubt and _holds_the_time(body):
+            self.add_doubt("one of its requests holds the current date or time")
+
     def add_other(self, request: HttpRequest) -> None:
         """A request that is not to a model."""
         host = host_of(request.url)
@@ -118,3 +126,11 @@ class Traffic:
 
     def excuse_payment(self) -> None:
         self.had_to_pay = True
+
+
+def _holds_the_time(body: bytes) -> bool:
+    """Whether it has today's date as in 2027-01-02, or a Unix time within a day of now."""
+    now = time.time()
+    dates = {time.strftime("%Y-%m-%d", day(now)).encode() for day in (time.localtime, time.gmtime)}
+    times = re.findall(rb"%d\d{7}" % (now // 10**7), body)
+    return any(map(body.__contains__, dates)) or any(abs(int(it) - now) < _DAY for it in times)

@@ -1,13 +1,16 @@
 """Which functions that ask over HTTP are skipped on a repeat, and why the others run."""
 
+import os
 import sqlite3
 import warnings
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+from freezegun import freeze_time
 
 from cachedllm import cache_context, cached_llm_call
+from tests.conftest import ROOT
 
 START = """
 import collections, datetime, functools, json, logging, os, queue, sqlite3, time
@@ -173,6 +176,12 @@ DOUBTS = [
         "sources = [os.getenv]\ndef ask(p): return send([get('TONE') for get in sources])",
         "sources",
     ),
+    ("it draws a random", "import random\ndef ask(p): return send(random.random() < 1)", "random"),
+    (
+        "it draws a random",
+        "from uuid import uuid4 as new\ndef ask(p): return send(not new())",
+        "new",
+    ),
     ("by a computed name", "def ask(p): return send(os.getenv(p))", "os"),
     ("it uses eval()", "def ask(p): return send(eval('1'))", "eval"),
     (
@@ -219,6 +228,69 @@ def test_a_function_with_a_doubt_runs_until_its_input_is_ignored(define, doubt, 
     assert doubt in str(ask.explain("q"))
     assert repeat(ask) == ("hit", True)
     assert repeat(define(source, ignore=(name,))) == ("hit", False)
+
+
+@pytest.mark.parametrize("stamp", ["time.time()", "time.time_ns()", "clock(datetime.date)"])
+def test_a_request_that_holds_the_time_is_sent_again_the_next_day(define, provider, stamp):
+    source = """
+import jinja2
+def clock(cls): return jinja2.Template("{{ cls.today() }}").render(cls=cls)
+"""
+    ask = define(f"{source}def ask(p): return send([p, {stamp}])", ttl=None)
+    with freeze_time() as clock:
+        assert repeat(ask) == ("hit", True)
+        assert "holds the current date or time" in str(ask.explain("q"))
+        clock.tick(86400)
+        ask("q")
+    assert provider.count == 2
+
+
+def test_a_library_upgrade_runs_the_function_and_pays_only_if_it_asks_otherwise(
+    python, provider, tmp_path
+):
+    """The library is a stand-in, installed under the name of a known one."""
+    packages = tmp_path / "site-packages"
+    (packages / "json_repair-1.dist-info").mkdir(parents=True)
+    script = f"""
+        import json_repair, openai
+        from cachedllm import cache_context, cached_llm_call
+        client = openai.OpenAI(base_url="{provider.url}/v1", api_key="sk-test")
+
+        @cached_llm_call
+        def ask(text):
+            return client.responses.create(model="m", input=json_repair.loads(text)).id
+
+        with cache_context() as block:
+            ask("q")
+        print(block.last.status, block.last.ran)
+    """
+
+    def run_with(version, body):
+        (packages / "json_repair-1.dist-info/METADATA").write_text(f"Version: {version}")
+        (packages / "json_repair.py").write_text(f"def loads(text): return {body}")
+        return python(script, env={"PYTHONPATH": os.pathsep.join([str(packages), str(ROOT)])})
+
+    assert run_with(1, "text") == "miss True"
+    assert run_with(2, "text") == "hit True"
+    assert run_with(2, "text") == "hit False"
+    assert run_with(3, "text.upper()") == "miss True"
+
+
+@pytest.mark.parametrize(
+    ("library", "value", "option"),
+    [
+        ("pandas", "pandas.Series([1 / 3])", "pandas.option_context('display.precision', 2)"),
+        ("numpy", "numpy.array([1 / 3])", "numpy.printoptions(precision=2)"),
+        ("decimal", "decimal.Decimal(1) / 3", "decimal.localcontext(prec=2)"),
+    ],
+)
+def test_a_librarys_global_options_count(define, provider, library, value, option):
+    ask = define(f"import {library}\ndef ask(p): return send({value})")
+    assert repeat(ask) == ("hit", False)
+    with eval(option, ask.__wrapped__.__globals__):
+        assert ask.explain("q").changed == [library]
+        ask("q")
+    assert provider.count == 2
 
 
 def test_an_early_return_is_not_stored_if_the_function_has_a_client_and_a_doubt(define):

@@ -12,7 +12,9 @@ import importlib
 import pkgutil
 import re
 import sys
+from collections.abc import Callable
 from functools import lru_cache
+from types import ModuleType
 
 from cachedllm._providers.libraries._credentials import (
     HEADER_HOLDERS,
@@ -30,6 +32,7 @@ __all__ = [
     "KeyAttributes",
     "Treatment",
     "body_name",
+    "distribution_of",
     "endpoint_settings",
     "has_global_model",
     "holds_request",
@@ -43,6 +46,7 @@ __all__ = [
     "is_transparent",
     "is_transport",
     "may_hold_api_key",
+    "options_reader",
     "treatment_of",
 ]
 
@@ -100,6 +104,16 @@ def holds_request(name: str) -> bool:
 def endpoint_settings(name: str) -> tuple[str, ...]:
     """The environment variables, and attributes as `module.name`, that choose its endpoint."""
     return _library(name).endpoint_settings
+
+
+def distribution_of(package: str) -> str:
+    """The name under which it is installed."""
+    return _library(package).distribution or package
+
+
+def options_reader(package: str) -> Callable[[ModuleType], object] | None:
+    """A function from its module to the global options that shape its output, if it has any."""
+    return _library(package).options
 
 
 def is_result_module(module: str) -> bool:

@@ -1,7 +1,8 @@
 """What a file in this folder can say about a library."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum, Flag, auto
+from types import ModuleType
 from typing import NamedTuple
 
 
@@ -47,6 +48,10 @@ class Library(NamedTuple):
     result_modules: tuple[str, ...] = ()
     # By the name of a response class: the attribute that holds a streamed body.
     streamed_bodies: Mapping[str, str] = {}
+    # The name under which it is installed, if that is not the package's.
+    distribution: str = ""
+    # Reads the global options that shape its output, such as how many rows are printed.
+    options: Callable[[ModuleType], object] | None = None
 
 
 PROVIDER_SDK = Trait.KNOWN | Trait.SDK | Trait.PROVIDER

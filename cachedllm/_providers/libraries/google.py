@@ -26,6 +26,7 @@ LIBRARIES = (
     Library(
         ("google",),
         PROVIDER_SDK,
+        distribution="google-genai",
         types={
             "Client|AsyncClient|BaseModule": KeyAttributes(("_api_client",)),
             "BaseApiClient": _API_CLIENT,
