@@ -23,6 +23,9 @@ from cachedllm._context.active_call import ActiveCall
 from cachedllm._requests import adapters
 from cachedllm._requests.traffic import Traffic
 from cachedllm._serialization.codec import UnstorableError, decode_all
+from cachedllm._support.origins import package
+
+_CLOCKS = frozenset(("time", "datetime"))
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ def _doubt(run: FinishedRun) -> str | None:
     doubt = owner.snapshot.doubt() or run.traffic.doubt or active.effects.outside
     if doubt or active.forbidden:
         return doubt or active.forbidden
+    if run.traffic.sent_the_time and _CLOCKS.intersection(map(package, owner.snapshot.libraries())):
+        return "one of its requests holds the current date or time"
     if active.inner.not_whole:
         return f"it calls {active.inner.not_whole[0]}, which was not stored whole"
     unfit = adapters.unfit()

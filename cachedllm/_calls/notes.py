@@ -69,6 +69,8 @@ async def update(run: FinishedRun, skip: Skip, driver: Blocking) -> None:
     note = _next_note(run, skip, last)
     is_steady = skip.is_doubt and not note.streaks
     owner.call.function.learn_of_note((owner.prefix, owner.access.ttl), is_steady)
+    if traffic.outers and note.streaks.get(_MODEL) == 1:  # its arguments may be new each time
+        traffic.outers[0].add_inner_payments(traffic)
     for what, runs in note.streaks.items():
         if runs >= _LEAK:
             problem = f"the same code and arguments have paid {runs} times running"

@@ -32,6 +32,7 @@ class Traffic:
     failure: str | None = None  # why some answer was not complete and good
     ends_in_failure: bool = False  # no stored answer has been used since
     doubt: str | None = None  # the first traffic that a whole hit would wrongly skip
+    sent_the_time: bool = False  # a request held the current date or time
     is_good: bool = True  # or it was given an answer that only its `cache_if` can accept
     oldest: int | None = None  # when the oldest stored answer that it used was created
 
@@ -65,7 +66,7 @@ class Traffic:
         self.add_usage(usage, over_http=True)
 
     def add_inner_payments(self, inner: "Traffic") -> None:
-        """Those of an inner call that was stored whole, and so sees no repetition itself."""
+        """Those of an inner call that has seen no repetition itself."""
         self._add_payments(inner.paid_bodies, inner.echoes)
         self.had_to_pay |= inner.had_to_pay
 
@@ -110,7 +111,8 @@ class Traffic:
     def check_for_the_time(self, body: bytes) -> None:
         """Timing a call with `time.time()` is no doubt, so only the request shows other uses."""
         if not self.doubt and _holds_the_time(body):
-            self.add_doubt("one of its requests holds the current date or time")
+            for each in (self, *self.outers):
+                each.sent_the_time = True
 
     def add_other(self, request: HttpRequest) -> None:
         """A request that is not to a model."""

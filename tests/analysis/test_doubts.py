@@ -85,6 +85,8 @@ def ask(p): return send([notes.exists(), exists, p])""",
     "a log that has the name of something that it measures": """
 class seen: p = []
 def ask(p): seen.p.append(p); return send(len(p))""",
+    "today's date in a text that is given": """
+def ask(p, note=f"Written on {datetime.date.today()}"): return send([note, p])""",
     "a date that is given": """
 day = datetime.date(2020, 1, 1)
 def ask(p): return send([day.strftime("%Y"), p])""",

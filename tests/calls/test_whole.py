@@ -254,6 +254,10 @@ def a_timestamp_for_an_inner_call(client, url):
     return inner_ask(client, f"{datetime.datetime.now()}")
 
 
+def a_timestamp_for_an_inner_call_that_runs(client, url):
+    return cached_llm_call(ask, level="request")(client, f"{datetime.datetime.now()}")
+
+
 def a_bad_parser(client, url):
     return json.loads(ask(client, "q"))
 
@@ -268,6 +272,7 @@ def a_paid_tool(client, url):
     [
         (a_random_id, 'differs each time.*level="call"'),
         (a_timestamp_for_an_inner_call, "differs each time"),
+        (a_timestamp_for_an_inner_call_that_runs, "differs each time"),
         (a_bad_parser, "never good.*cache_if"),
         (a_paid_tool, "same POST to 127.0.0.1.*decorate the tool"),
     ],
