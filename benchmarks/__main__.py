@@ -17,6 +17,7 @@ TABLES = {
     "embeddings": "benchmarks.embeddings:report",
     "main": "benchmarks.hits:report_main",
     "wide": "benchmarks.hits:report_wide",
+    "host": "benchmarks.host:report",
 }
 
 

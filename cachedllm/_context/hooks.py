@@ -15,9 +15,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from functools import cache, lru_cache, partial
-from types import MethodType, ModuleType
-from typing import Protocol, TypeGuard
+from functools import cache, lru_cache, partial, wraps
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, Protocol, TypeGuard
 
 from cachedllm import _config as config
 from cachedllm._context.handoff import CapturedContext
@@ -63,6 +63,8 @@ def _in_this_state(function: Function) -> Function:
 
 def _run_at_root(function: Function, /, *args: object, **kwargs: object) -> object:
     """What `CapturedContext.run` would do, but quickly."""
+    if CURRENT.get() is ROOT:
+        return function(*args, **kwargs)
     token = CURRENT.set(ROOT)
     try:
         return function(*args, **kwargs)
@@ -97,11 +99,16 @@ def _on_new_pool(init: Function, pool: object, args: Arguments, kwargs: Keywords
     return init(*args, **kwargs)
 
 
-def _on_thread_job(submit: Function, pool: object, args: Arguments, kwargs: Keywords) -> object:
-    """A shortcut past `_on_job`, since an empty job takes only a few microseconds."""
-    if CURRENT.get() is ROOT and not hasattr(pool, _TOUCHED):
-        return submit(*args, **kwargs)
-    return _on_job(submit, pool, args, kwargs)
+def unless_unrelated(plain: FunctionType, hooked: Any) -> Function:
+    """The gate that lets a thread or a thread pool's job pass, if no block or call is involved."""
+
+    @wraps(hooked)
+    def gate(self: object, /, *args: object, **kwargs: object) -> object:
+        if CURRENT.get() is ROOT and not hasattr(self, _TOUCHED):
+            return plain(self, *args, **kwargs)
+        return hooked.__get__(self)(*args, **kwargs)
+
+    return gate
 
 
 def _on_job(submit: Function, pool: object, args: Arguments, kwargs: Keywords) -> object:
@@ -235,9 +242,9 @@ if hasattr(os, "register_at_fork"):
 
 _PATCHES = PatchSet(
     [
-        Patch("threading", "Thread.start", _on_thread_start),
+        Patch("threading", "Thread.start", _on_thread_start, unless_unrelated),
         Patch("concurrent.futures._base", "Future.add_done_callback", _on_callback),
-        Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _on_thread_job),
+        Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _on_job, unless_unrelated),
         Patch("concurrent.futures.thread", "ThreadPoolExecutor.map", _on_map),
         Patch("concurrent.futures.process", "ProcessPoolExecutor.submit", _on_job),
         Patch("concurrent.futures.process", "ProcessPoolExecutor.map", _on_map),

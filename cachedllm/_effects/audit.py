@@ -19,6 +19,7 @@ from functools import cache, partial
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
+from cachedllm._context.hooks import unless_unrelated
 from cachedllm._context.state import current_call
 from cachedllm._effects.callers import Caller, caller_of, opens_as_text
 from cachedllm._effects.digests import names_in
@@ -67,7 +68,7 @@ def _on_thread_start(start: Function, thread: object, args: Arguments, kwargs: K
     return start(*args, **kwargs)
 
 
-_PATCHES = PatchSet([Patch("threading", "Thread.start", _on_thread_start)])
+_PATCHES = PatchSet([Patch("threading", "Thread.start", _on_thread_start, unless_unrelated)])
 
 
 def _dispatch(event: str, args: _Details) -> None:

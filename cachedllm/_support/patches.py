@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import wrapt
@@ -23,11 +23,17 @@ _Binding = tuple[Mapping[str, object], str, object]
 
 @dataclass(frozen=True)
 class Patch:
-    """`wrapper` takes wrapt's `(wrapped, instance, args, kwargs)`."""
+    """`wrapper` takes wrapt's `(wrapped, instance, args, kwargs)`.
+
+    Even a wrapper that does nothing adds a fifth to an empty job in a pool. So a `gate` may stand
+    in front. It is given the method without and with the wrapper, and gives a plain function that
+    chooses between them.
+    """
 
     module: str
     attribute: str  # "function" or "Class.method"
     wrapper: Callable[..., Any]
+    gate: Callable[[FunctionType, Any], Callable[..., object]] | None = None
 
 
 class PatchSet:
@@ -91,7 +97,10 @@ def _wrap_innermost(owner: object, name: str, target: Callable[..., object], pat
     """Go beneath others' wrapt wrappers: OpenTelemetry, say, takes the outermost for its own."""
     while type(target) is wrapt.FunctionWrapper:
         owner, name, target = target, "__wrapped__", target.__wrapped__
-    wrapt.apply_patch(owner, name, wrapt.FunctionWrapper(target, patch.wrapper))
+    patched: object = wrapt.FunctionWrapper(target, patch.wrapper)
+    if patch.gate and type(target) is FunctionType:  # a mock would not be given its instance
+        patched = patch.gate(target, patched)
+    wrapt.apply_patch(owner, name, patched)
 
 
 def _runs(link: object, patch: Patch) -> bool:
