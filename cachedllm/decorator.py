@@ -16,6 +16,7 @@ from cachedllm._calls.pipeline import CachingBehaviour
 from cachedllm._calls.removal import clear, forget
 from cachedllm._context.handoff import call_within
 from cachedllm._context.state import ContextRunner, current_state
+from cachedllm._keys.inputs import key_field_error
 from cachedllm._support.wrapper import BoundWrapper, Wrapper
 from cachedllm.errors import ConfigError
 from cachedllm.signatures import (
@@ -57,7 +58,7 @@ class _Methods:
         """The key of this call's whole entry."""
         _, key = self._self_keyed(args, kwargs)
         if key.snapshot and key.snapshot.unkeyable:
-            raise key.snapshot.unkeyable.error
+            raise key_field_error(self._self_wrapper.keys.name, key.snapshot.unkeyable)
         return str(key.key)
 
     def explain(self, /, *args: object, **kwargs: object) -> Explanation:

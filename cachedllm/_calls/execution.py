@@ -76,11 +76,8 @@ class Execution:
         except BaseException as error:
             await self.fail(error, driver)
             raise
-        self.add_time(began)
-        return result
-
-    def add_time(self, began: float) -> None:
         self.seconds += ticks() - began
+        return result
 
     def hand_over_stream(self, is_sent: bool) -> None:
         """The function has returned a stream, which has or has not sent its request yet."""
@@ -216,11 +213,15 @@ def _activate(call: Call, key: CallKey, owner: RequestOwner | None, max_wait: fl
         doubt=owner.known_doubt if owner else None,
     )
     replies = Replies(owner, traffic) if owner and call.settings.level != "call" else None
+    memoizers = owner.snapshot.memoizers() if owner else []
+    # A function that runs every time is spared the audit hook, unless what it reads is kept for
+    # other calls, or it may be asking a model over a socket of its own.
+    is_spared = traffic.doubt and not (memoizers or function.has_run_unseen)
     effects = Effects(
         function.keys.root,
         outer.effects if outer else None,
-        records_files=owner is not None and key.is_derived,
-        memoizers=owner.snapshot.memoizers() if owner else (),
+        records_files=owner is not None and key.is_derived and not is_spared,
+        memoizers=memoizers,
     )
     if outer:
         outer.inner.begin(function.label)

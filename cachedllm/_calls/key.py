@@ -10,6 +10,7 @@ from cachedllm._calls.settings import Bypass
 from cachedllm._context.state import Numbering
 from cachedllm._keys.inputs import DerivedKey, KeyInputs, key_of, prompt_mark
 from cachedllm._keys.snapshot import InputSnapshot
+from cachedllm._requests.keys import key_from
 from cachedllm._serialization.classes import Finder
 from cachedllm.errors import KeyFieldError
 from cachedllm.scope import Unset
@@ -127,10 +128,9 @@ def give_back_sample(call: Call, key: CallKey) -> None:
         numbering.give_back(*key.taken.pop())
 
 
-def identity_of(call: Call, asked: bytes | str | None, revisions: Revisions, sample: int) -> str:
+def identity_of(call: Call, asked: object, revisions: Revisions, sample: int) -> str:
     """What a call's requests are stored under. It holds no code and no globals."""
-    inputs = call.function.options.version, revisions, asked, "requests"
-    return key_of(call.settings.owner, inputs, sample)
+    return key_from(call.settings.owner, call.function.options.version, revisions, asked, sample)
 
 
 def snapshot_of(call: Call, key: CallKey | None = None) -> InputSnapshot:

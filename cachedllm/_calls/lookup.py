@@ -41,10 +41,9 @@ def look_up(call: Call, key: CallKey, data: bytes | None = None) -> Hit | Miss:
     """`data` is the entry, if another caller has just made it. Otherwise the store is read."""
     function, access = call.function, call.settings.access
     try:
-        data = data or access.store.get(key.address)
+        data, entry = (data, parse(key.address, data)) if data else access.reader.read(key.address)
     except StoreError as fault:
         return Miss(fault=fault)
-    entry = parse(key.address, data)
     if entry is None or data is None:
         return Miss(data=data)
     if not (access.replay or entry.is_fresh(access.ttl)):

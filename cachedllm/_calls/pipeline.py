@@ -18,13 +18,12 @@ from cachedllm._calls.key import CallKey, PendingKey, derive_key, give_back_samp
 from cachedllm._calls.lookup import Hit, Miss, MissReason, look_up
 from cachedllm._calls.owner import RequestOwner
 from cachedllm._calls.settings import Bypass
-from cachedllm._context.flows import as_generator
+from cachedllm._context.flows import as_lazy_generator
 from cachedllm._context.state import Numbering
 from cachedllm._flight import SingleFlight
-from cachedllm._streams.lazy import LazyFlow
 from cachedllm._streams.objects import stream_form
 from cachedllm._support.clock import ticks
-from cachedllm._support.drivers import AWAITING, BLOCKING, Blocking, finish
+from cachedllm._support.drivers import AWAITING, BLOCKING, Blocking, finish, ready
 from cachedllm.errors import StoreError
 
 _NOT_READ = Miss()
@@ -67,7 +66,7 @@ def serve(call: Call, key: CallKey, hit: Hit, driver: Blocking) -> object:
     if entry.ttl != access.ttl and access.outlives(entry):
         driver.soon(partial(access.extend_life, entry, hit.data))
     value = streams.replay(call, values, entry.stream) if entry.stream else values[0]
-    return _ready(value) if entry.awaited and driver.blocks else value
+    return ready(value) if entry.awaited and driver.blocks else value
 
 
 async def resolve_miss(call: Call, key: CallKey, miss: Miss, driver: Blocking) -> Answer:
@@ -161,7 +160,7 @@ def _start_later(call: Call) -> object:
     if function.is_generator:
         is_async = function.kind == "async generator"
         start = partial(_value_later, call, key, AWAITING if is_async else BLOCKING)
-        started = as_generator(LazyFlow(start), is_async)
+        started = as_lazy_generator(start, is_async)
     else:
         started = _value_later(call, key, AWAITING)
     started.__qualname__ = function.name
@@ -205,10 +204,6 @@ async def _look_up(
 
 
 # A plain function that returns an awaitable
-
-
-async def _ready(value: object) -> object:
-    return value
 
 
 async def _resume(execution: Execution, awaitable: Awaitable[object]) -> object:

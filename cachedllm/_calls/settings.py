@@ -7,6 +7,7 @@ from cachedllm._calls.options import Options
 from cachedllm._config import Level, Mode, Settings
 from cachedllm._entries.access import EntryAccess
 from cachedllm._entries.entry import RESULTS, owner_part
+from cachedllm._entries.reader import reader_for
 from cachedllm.scope import UNSET, Owner, Scope, Unset, owner_of
 from cachedllm.stores._locate import resilient
 
@@ -75,9 +76,9 @@ def _access(options: Options, configured: Settings, replay: bool, bust: bool) ->
         chosen = configured.store if options.store is None else options.store
         store = resilient(chosen, configured.secret)
     if configured.recording:
-        return EntryAccess(store, ttl=None, bust=False, replay=replay)
+        return EntryAccess(store, reader_for(store), ttl=None, bust=False, replay=replay)
     ttl = configured.ttl if isinstance(options.ttl, Unset) else options.ttl
-    return EntryAccess(store, ttl, bust and not replay, replay)
+    return EntryAccess(store, reader_for(store), ttl, bust and not replay, replay)
 
 
 def _bypass(options: Options, mode: Mode, is_lost: bool) -> Bypass | None:

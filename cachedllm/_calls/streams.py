@@ -10,7 +10,7 @@ from cachedllm._calls.execution import Execution
 from cachedllm._calls.key import class_finder
 from cachedllm._calls.policy import DRIVEN, StreamJudge, unjudged
 from cachedllm._context.flows import End, Flow, Source
-from cachedllm._streams.objects import StreamForm, is_in_except_block, present
+from cachedllm._streams.objects import StreamForm, is_in_except_block, may_yield_in_except, present
 from cachedllm._streams.replay import Replay
 from cachedllm._support.clock import ticks
 from cachedllm._support.drivers import AWAITING, BLOCKING, Blocking
@@ -49,6 +49,7 @@ class Recording:
         self._judge = (
             StreamJudge(form, finder) if execution.stores and execution.may_be_whole else None
         )
+        self._may_fall_back = may_yield_in_except(stream)
         self._fell_back = False
         self._is_over = False
 
@@ -63,11 +64,13 @@ class Recording:
         except BaseException as error:
             await self._break_off(error)
             raise
-        self._execution.add_time(began)
+        self._execution.seconds += ticks() - began
         if isinstance(chunk, End):
             await self._finish(chunk.value)
             return chunk
-        self._fell_back |= is_in_except_block(self._source.stream)
+        stream = self._source.stream  # to look at a frame takes longer than all the rest of a step
+        if self._may_fall_back or getattr(stream, "gi_yieldfrom", None) is not None:
+            self._fell_back |= is_in_except_block(stream)
         if judge:
             judge.add(chunk)
         return chunk

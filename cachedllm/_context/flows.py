@@ -2,12 +2,13 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from cachedllm._context.state import ContextRunner
-from cachedllm._support.drivers import finish
+from cachedllm._support.drivers import finish, ready
 
 
 class End(NamedTuple):
@@ -24,6 +25,9 @@ class Flow(Protocol):
 
     async def close(self) -> None:
         """Safe to call again."""
+
+
+Start = Callable[[], Coroutine[object, None, Flow]]
 
 
 class Source:
@@ -89,8 +93,8 @@ async def close(stream: object, is_async: bool) -> None:
         await closing
 
 
-def generator(flow: Flow) -> Generator[object, object, object]:
-    sent = thrown = None
+def generator(start: Start) -> Generator[object, object, object]:
+    flow, sent, thrown = finish(start()), None, None
     try:
         while type(chunk := finish(flow.step(sent, thrown))) is not End:
             try:
@@ -104,8 +108,8 @@ def generator(flow: Flow) -> Generator[object, object, object]:
         finish(flow.close())
 
 
-async def async_generator(flow: Flow) -> AsyncGenerator[object, object]:
-    sent = thrown = None
+async def async_generator(start: Start) -> AsyncGenerator[object, object]:
+    flow, sent, thrown = await start(), None, None
     try:
         while type(chunk := await flow.step(sent, thrown)) is not End:
             try:
@@ -120,4 +124,9 @@ async def async_generator(flow: Flow) -> AsyncGenerator[object, object]:
 
 def as_generator(flow: Flow, is_async: bool) -> Any:
     """A real generator, or async generator, over the flow. It closes the flow when it ends."""
-    return async_generator(flow) if is_async else generator(flow)
+    return as_lazy_generator(partial(ready, flow), is_async)
+
+
+def as_lazy_generator(start: Start, is_async: bool) -> Any:
+    """The same, over a flow that is made when the first chunk is asked for."""
+    return async_generator(start) if is_async else generator(start)

@@ -17,6 +17,7 @@ import heapq
 import itertools
 import os
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from types import FrameType
@@ -60,12 +61,12 @@ class Numbering:
         given_back = self._given_back.setdefault(key, [])
         if peek:
             return min(given_back, default=self._upcoming.get(key, 0))
-        try:
-            return heapq.heappop(given_back)
-        except IndexError:
-            number = next(self._counters.setdefault(key, itertools.count()))
-            self._upcoming[key] = number + 1
-            return number
+        if given_back:
+            with suppress(IndexError):  # another thread was quicker
+                return heapq.heappop(given_back)
+        number = next(self._counters.setdefault(key, itertools.count()))
+        self._upcoming[key] = number + 1
+        return number
 
     def give_back(self, key: str, number: int) -> None:
         """Free the number of a call that failed."""
@@ -291,7 +292,8 @@ class ContextRunner:
         # The token is saved before anything changes, so that `close` can undo half an entry.
         self._token: Token[State] = CURRENT.set(CURRENT.get())
         CURRENT.set(self._state)
-        OPEN_SCOPES.update(self._open_scopes)
+        if self._open_scopes:
+            OPEN_SCOPES.update(self._open_scopes)
 
     def __exit__(self, *exc_info: object) -> None:
         state = CURRENT.get()
@@ -302,7 +304,8 @@ class ContextRunner:
                 self._state, self._open_scopes = state, [it for it in ours if it in OPEN_SCOPES]
         except (ValueError, RuntimeError):  # this is another context, or the step is over
             pass
-        OPEN_SCOPES.difference_update(self._open_scopes)
+        if self._open_scopes:  # even with nothing to do, this would double the cost of a step
+            OPEN_SCOPES.difference_update(self._open_scopes)
 
     def close(self) -> None:
         """The work is over. Safe to call again."""

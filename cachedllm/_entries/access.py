@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from cachedllm._entries.entry import Entry, parse
+from cachedllm._entries.reader import EntryReader
 from cachedllm._support.drivers import Blocking
 from cachedllm.errors import StoreError
 from cachedllm.stores._resilient import ResilientStore
@@ -21,6 +22,7 @@ class EntryAccess:
     """A store, and the options under which some calls use it. Its faults are `StoreError`."""
 
     store: ResilientStore
+    reader: EntryReader
     ttl: float | None
     bust: bool
     replay: bool

@@ -59,7 +59,7 @@ def build_key(inputs: KeyInputs) -> str:
     encoder = KeyEncoder(project_root(os.getcwd()))
     fields, refused = encode_fields(inputs.fields, lambda: encoder)
     if refused:
-        raise key_field_error(inputs.function, *next(iter(refused.items())))
+        raise key_field_error(inputs.function, describe_refusal(*next(iter(refused.items()))))
     reads = {name: encoder.read(name, value) for name, value in inputs.reads.items()}
     owner = owner_of(inputs.namespace, inputs.function, inputs.scope)
     parts = inputs.code, dict(inputs.revisions), fields, reads
@@ -117,5 +117,5 @@ def describe_refusal(name: str, refusal: RefusedError) -> Obstacle:
     )
 
 
-def key_field_error(function: str, name: str, refusal: RefusedError) -> KeyFieldError:
-    return KeyFieldError("{}(): {}. {}.".format(function, *describe_refusal(name, refusal)))
+def key_field_error(function: str, obstacle: Obstacle) -> KeyFieldError:
+    return KeyFieldError(f"{function}(): {obstacle.reason}. {obstacle.fix}.")

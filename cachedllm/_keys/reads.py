@@ -28,7 +28,6 @@ from cachedllm.scope import UNSET
 # Own state is in the key as this if the code passes it on, and is absent otherwise (format 1).
 LEFT_OUT = b"-"
 _ABSENT = b""
-_BY_IDENTITY = object(), None  # as a read's `latest`: it has counted by identity
 _IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None), type(UNSET)))
 
 
@@ -68,8 +67,8 @@ class ReadEncoder:
     def _encode_anew(self, read: Read, values: list[object]) -> bytes | None:
         """None if the value is too large. What need not be worked out again is remembered."""
         value = values[read.index]
-        if self.brief and read.latest[0] is _BY_IDENTITY:
-            self.skipped = self.skipped or Obstacle(identity_doubt(read.name, type(value)), "")
+        if self.brief and type(doubt := read.latest[0][0]) is Obstacle:  # it counted by identity
+            self.skipped = self.skipped or doubt
             return _ABSENT
         copy = copy_of(value) if read.is_client else None  # first, in case it is changed meanwhile
         try:
@@ -82,7 +81,7 @@ class ReadEncoder:
         elif copy is not None and copy == value:
             read.latest[0] = copy, data
         elif read.is_opaque and read.name in self.encoder().opaque:
-            read.latest[0] = _BY_IDENTITY
+            read.latest[0] = Obstacle(identity_doubt(read.name, type(value)), ""), None
         return data
 
     def _encode(self, read: Read, values: list[object]) -> bytes:

@@ -6,7 +6,6 @@ when it is asked for.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -36,23 +35,14 @@ _DATA = str, bytes, int, float, bool, type(None), list, tuple, dict, set, frozen
 _STRINGS_AND_NUMBERS = str, int, float, bool
 
 
-@dataclass(frozen=True)
-class Unkeyable:
-    """Why a call has no whole key."""
-
-    error: KeyFieldError  # what `cache_key` raises
-    reason: str
-    fix: str
-
-
 class InputSnapshot:
     """Made by `KeyBuilder`. Defaults are on the class, so that a hit need not set them."""
 
     code = ""  # a digest, or the `version`
-    unkeyable: Unkeyable | None = None
+    unkeyable: Obstacle | None  # why the call has no whole key
     # The function's own dependencies, then those of the code among its inputs.
     _found: Sequence[Found] = ()
-    _identity: bytes | None = None
+    _identity: object = None
     _made_state: str | None = None  # a lazy variable that this call filled with a stateful object
     _has_ended = False
     _fields_are_plain = True  # so that they are encoded the same without code
@@ -79,11 +69,7 @@ class InputSnapshot:
         except Exception as error:  # as when another thread is changing one of them
             reason = f"reading its inputs raised {type(error).__name__}"
             reads.obstacle = Obstacle(reason, "If that goes on, leave one out with ignore=(...)")
-        if refused:
-            self._refuse(refused)
-        elif obstacle := reads.obstacle or reads.skipped:
-            error_text = "{}(): {}, so it has no key. {}.".format(builder.name, *obstacle)
-            self.unkeyable = Unkeyable(KeyFieldError(error_text), *obstacle)
+        self.unkeyable = self._refuse(refused) if refused else reads.obstacle or reads.skipped
 
     @property
     def _encoder(self) -> KeyEncoder:
@@ -108,14 +94,13 @@ class InputSnapshot:
         else:
             self.code = digest(utf8("".join([each.digest for each, _ in found]))).hex()
 
-    def _refuse(self, refused: Mapping[str, RefusedError]) -> None:
-        for name, refusal in reversed(list(refused.items())):
-            error = key_field_error(self._builder.name, name, refusal)
+    def _refuse(self, refused: Mapping[str, RefusedError]) -> Obstacle:
+        for name, refusal in refused.items():
             is_named = split_path(name) in (self._builder.keyed or ())
             is_large = isinstance(refusal, TooLargeError)
             if isinstance(refusal, UnusableNumberError) or (is_named and not is_large):
-                raise error
-            self.unkeyable = Unkeyable(error, *describe_refusal(name, refusal))
+                raise key_field_error(self._builder.name, describe_refusal(name, refusal))
+        return describe_refusal(*next(iter(refused.items())))
 
     # Whether the whole result may be stored
 
@@ -153,7 +138,7 @@ class InputSnapshot:
 
     # For the keys of its model requests
 
-    def request_identity(self) -> bytes:
+    def request_identity(self) -> object:
         """What tells this call's requests from the same ones of another call.
 
         Invariant: no code, no global and nothing that differs after a restart. The first use must
@@ -162,22 +147,21 @@ class InputSnapshot:
         if self._identity is None:
             has_personal = self._found and self._found[0][0].personal_reads
             personal = self._personal_values() if has_personal else []
-            self._identity = digest(pack([self._given_fields(), personal]))
+            self._identity = self._given_fields(), personal
         return self._identity
 
-    def _given_fields(self) -> list[tuple[str, object]]:
+    def _given_fields(self) -> dict[str, object]:
         """Those that can be keyed and are not at their defaults, encoded without any code."""
-        is_default, encoded = self._builder.binder.is_default, self.encoded_fields
+        is_default = self._builder.binder.is_default
         given = {
-            name: value
-            for name, value in self._fields.items()
-            if name in encoded and not is_default(name, value)
+            name: encoded
+            for name, encoded in self.encoded_fields.items()
+            if not is_default(name, self._fields[name])
         }
-        if not self._fields_are_plain:
-            encoded, _ = encode_fields(
-                given, partial(KeyEncoder, self._builder.root, with_code=False)
-            )
-        return [(name, encoded.get(name)) for name in sorted(given)]
+        if self._fields_are_plain:
+            return given
+        values = {name: self._fields[name] for name in given}
+        return encode_fields(values, partial(KeyEncoder, self._builder.root, with_code=False))[0]
 
     def _personal_values(self) -> list[bytes]:
         """The strings and numbers in `self` or a closure, without their names."""

@@ -16,27 +16,30 @@ _BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
 # Where a reply gave its tool calls no ids, frameworks make them up from a UUID.
 _UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){4}[0-9a-f]{4,8}"
 _RANDOM_ID = re.compile(rf"(?:[a-z_]+_)?{_UUID}")
-_HAS_RANDOM_ID = re.compile(rf'id": ?"{_RANDOM_ID.pattern}'.encode())
+# It looks back for `id`, since a search that starts with a common letter takes three times as long.
+_HAS_RANDOM_ID = re.compile(rf'":(?<=id":) ?"{_RANDOM_ID.pattern}'.encode())
 
 # The OpenAI Agents SDK's routing hint for one run, and a made-up id that smolagents quotes as text.
-_RUN_KEY = re.compile(rb'("prompt_cache_key": ?"agents-sdk:run:)[^"]*')
-_QUOTED_ID = re.compile(rf"(\{{'id': '){_RANDOM_ID.pattern}(?=', 'type': 'function')".encode())
+# Each is listed under a part of it that can be searched for quickly.
+_NOISE = {
+    b"agents-sdk:run:": re.compile(rb'("prompt_cache_key": ?"agents-sdk:run:)[^"]*'),
+    b"'type': 'function'": re.compile(
+        rf"(\{{'id': '){_RANDOM_ID.pattern}(?=', 'type': 'function')".encode()
+    ),
+}
 
 
 def canonical_body(content_type: str, body: bytes) -> bytes:
     """The body as it goes into a request's key."""
     if boundary := _BOUNDARY.search(content_type):
         return body.replace(b"--" + boundary[1].encode(), b"--boundary")
-    body = _RUN_KEY.sub(_keep_prefix, body)
-    body = _QUOTED_ID.sub(_keep_prefix, body)
+    for sign, noise in _NOISE.items():
+        if sign in body:
+            body = noise.sub(rb"\1", body)
     if _HAS_RANDOM_ID.search(body):
         with suppress(Exception):  # not a model request after all
             return _number_tool_calls(json.loads(body))
     return body
-
-
-def _keep_prefix(found: re.Match[bytes]) -> bytes:
-    return found[1]
 
 
 def _number_tool_calls(body: Fields) -> bytes:

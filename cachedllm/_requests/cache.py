@@ -145,8 +145,8 @@ class RequestCache:
         self, replies: Replies, address: str, driver: Blocking
     ) -> StoredReply | bytes | None:
         """The reply if it may be served, or else whatever the address holds."""
-        data = await replies.access.reading(partial(replies.fetch, address), driver)
-        return replies.servable(address, data) or data
+        data, entry = await replies.access.reading(partial(replies.fetch, address), driver)
+        return replies.servable(data, entry) or data
 
     def _is_in_block_of_its_own(self) -> bool:
         """Whether the function has opened a block that the call's entries must not overrule."""

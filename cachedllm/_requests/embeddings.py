@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple, Self
 
-from cachedllm._entries.entry import Entry, StoredUsage
+from cachedllm._entries.entry import Entry, StoredUsage, parse
 from cachedllm._entries.records import BatchRecord, VectorRecord, entry_of, record_in
 from cachedllm._requests.exchange import send
 from cachedllm._requests.keys import key_from, request_digest, unframed
@@ -65,7 +65,7 @@ class VectorCache:
         addresses = [self.replies.owner.shared_prefix + key for key in self.missing]
         rows = await driver.io(partial(self.replies.fetch_many, addresses))
         for address, data in zip(addresses, rows, strict=True):
-            entry = self.replies.current(address, data)
+            entry = self.replies.current(parse(address, data))
             if entry and (vector := record_in(entry, VectorRecord)):
                 self._stored[entry.key], self._vectors[entry.key] = entry, vector
                 del self.missing[entry.key]

@@ -8,9 +8,12 @@ import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from blake3 import blake3
+from ormsgpack import OPT_SORT_KEYS
+
 from cachedllm._providers.libraries import is_credential
 from cachedllm._requests.transport import Headers, HttpRequest
-from cachedllm._support.packing import digest, pack
+from cachedllm._support.packing import pack
 
 _VERSION = "cachedllm-request-v1"
 
@@ -35,12 +38,13 @@ def request_digest(request: HttpRequest, body: bytes) -> str:
     """`body` stands in for the request's own."""
     headers = [header for header in request.headers if _counts(header[0])]
     headers.sort()
-    return key_from(_without_credentials(request.url), headers, digest(body))
+    hasher = blake3(pack((_VERSION, _without_credentials(request.url), headers)))
+    return hasher.update(body).hexdigest()
 
 
 def key_from(*parts: object) -> str:
-    """64 hexadecimal digits."""
-    return digest(pack((_VERSION, *parts))).hex()
+    """64 hexadecimal digits. The order of a dict's fields does not count."""
+    return blake3(pack((_VERSION, *parts), OPT_SORT_KEYS)).hexdigest()
 
 
 def content_type(headers: Headers) -> str:

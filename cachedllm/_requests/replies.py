@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from cachedllm._entries.access import EntryAccess
-from cachedllm._entries.entry import About, Entry, parse
+from cachedllm._entries.entry import About, Entry
+from cachedllm._entries.reader import Row
 from cachedllm._entries.records import ReplyRecord, record_in, values_of
 from cachedllm._flight import release_waiters
 from cachedllm._requests.traffic import Traffic
@@ -88,21 +89,20 @@ class Replies:
         """Bytes of the stored answers that the next identical call would be given."""
         return self._vector_bytes + sum(reply.size for reply in list(self._used.values()))
 
-    def fetch(self, address: str) -> bytes | None:
+    def fetch(self, address: str) -> Row:
         try:  # not `_reporting_faults`, which would double the time of this read
-            return self.access.store.get(address)
+            return self.access.reader.read(address)
         except StoreError as error:
             self.owner.report_fault(error)
-            return None
+            return None, None
 
     def fetch_many(self, addresses: list[str]) -> Sequence[bytes | None]:
         with self._reporting_faults():
             return self.access.store.get_many(addresses)
         return [None] * len(addresses)
 
-    def current(self, address: str, data: bytes | None) -> Entry | None:
-        """The entry in this data, if the call's `ttl`, `bust` and `mode` let it be served."""
-        entry = parse(address, data)
+    def current(self, entry: Entry | None) -> Entry | None:
+        """The entry, if the call's `ttl`, `bust` and `mode` let it be served."""
         if entry is None or self.access.replay:
             return entry
         if self.owner.refreshes:
@@ -113,8 +113,8 @@ class Replies:
             return None
         return entry
 
-    def servable(self, address: str, data: bytes | None) -> StoredReply | None:
-        entry = self.current(address, data)
+    def servable(self, data: bytes | None, entry: Entry | None) -> StoredReply | None:
+        entry = self.current(entry)
         record = record_in(entry, ReplyRecord)
         if not (data and entry and record and (entry.worthy or self._traffic.has_cache_if)):
             return None
@@ -132,7 +132,7 @@ class Replies:
         self._vector_bytes += size
         if self.access.replay:
             return
-        if new or self.fetch(index.address) is None:
+        if new or self.fetch(index.address)[1] is None:
             rows = [(entry.address, entry.to_bytes(), self.access.life) for entry in (*new, index)]
             with self._reporting_faults():
                 self.access.store.set_many(rows)
@@ -181,7 +181,7 @@ class Replies:
 
     def _mark_withheld(self, address: str, reply: _UsedReply) -> None:
         self._used.pop(address, None)
-        there = parse(address, self.fetch(address))
+        _, there = self.fetch(address)
         record = record_in(there, ReplyRecord)
         if not (there and record and there.created == reply.created):  # purged, or answered anew
             return

@@ -41,6 +41,12 @@ def stream_form(result: object, awaited: bool) -> StreamForm | None:
     return StreamForm(is_async and (awaited or not is_sync), cls.__module__, cls.__qualname__)
 
 
+def may_yield_in_except(stream: object) -> bool:
+    """Whether it is a generator with a `yield` inside an `except` block of its own."""
+    code = getattr(stream, "gi_code", None) or getattr(stream, "ag_code", None)
+    return bool(code and yields_in_except(code))
+
+
 def is_in_except_block(stream: object) -> bool:
     """Whether a generator of the user's, or one that it delegates to, has yielded from one."""
     while frame := getattr(stream, "gi_frame", None) or getattr(stream, "ag_frame", None):

@@ -38,6 +38,11 @@ def finish(coroutine: Coroutine[object, None, T]) -> T:
     raise stop
 
 
+async def ready(value: T) -> T:
+    """A value that is known already, where a coroutine is wanted."""
+    return value
+
+
 class Blocking:
     """Does everything at once, in the caller's thread."""
 

@@ -26,7 +26,7 @@ GET = f"SELECT (SELECT CAST(value AS BLOB) FROM Cache WHERE key = ? AND raw = 1 
 class Database:
     """For one thread at a time. After any exception but a busy lock, it must be closed."""
 
-    _pin: Pin | None = None  # from `open` until `close`
+    pin: Pin | None = None  # from `open` until `close`
 
     def __init__(self, files: DatabaseFiles, identity: FileIdentity) -> None:
         self._files = files
@@ -35,7 +35,7 @@ class Database:
 
     def open(self, create: bool) -> bool:
         """Connect. False if there are no tables yet, and none are to be created."""
-        self._pin = pin = pin_for(self.identity.inode)
+        self.pin = pin = pin_for(self.identity.inode)
         self._connection = sqlite3.connect(
             self._files.uri(self.identity.access),
             uri=True,
@@ -64,15 +64,15 @@ class Database:
 
     def close(self) -> None:
         """A statement or a transaction that Ctrl-C left open would keep its lock, so end those."""
-        if self._pin is None:
+        if self.pin is None:
             return
         with suppress(sqlite3.Error, AttributeError):  # or it failed to connect
             self.reader.close()
             self._connection.rollback()
-        self._pin.release(id(self))
+        self.pin.release(id(self))
         with suppress(sqlite3.Error, AttributeError):
             self._connection.close()
-        self._pin = None
+        self.pin = None
 
     __del__ = close
 

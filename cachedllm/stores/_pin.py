@@ -19,6 +19,7 @@ from contextlib import suppress
 # The first byte and the length of each lock, from SQLite's os_unix.c.
 _DATABASE_IN_USE = 0x40000002, 510
 _INDEX_IN_USE = 128, 1
+_INDEX_HEADER = 96  # bytes, which each commit rewrites. See "The WAL-Index Header" in SQLite's docs
 
 if sys.platform == "win32":
     _SET_LOCK = None
@@ -32,21 +33,29 @@ class Pin:
     def __init__(self) -> None:
         self._ranges: dict[int, tuple[int, int]] = {}  # by descriptor
         self._holders: set[int] = set()
+        self._index: int | None = None  # the descriptor of the log's index
 
     def hold(self, holder: int, database: str, index: str) -> None:
         if _SET_LOCK is None:
             return
         self._holders.add(holder)
         with suppress(OSError):  # SQLite's own locks are still there
-            if not self._ranges:
-                self._ranges[os.open(index, os.O_RDONLY)] = _INDEX_IN_USE
+            if self._index is None:
+                self._index = os.open(index, os.O_RDONLY)
+                self._ranges[self._index] = _INDEX_IN_USE
                 self._ranges[os.open(database, os.O_RDONLY)] = _DATABASE_IN_USE
             self._set(fcntl.F_RDLCK)
+
+    def index_header(self) -> bytes | None:
+        """Read through the pin, since to open and close the index would drop SQLite's locks."""
+        index = self._index
+        return None if index is None else os.pread(index, _INDEX_HEADER, 0)
 
     def release(self, holder: int) -> None:
         """The last holder unlocks, so that SQLite can fold the log into the file as it closes."""
         self._holders.discard(holder)
         if self._ranges and not self._holders:
+            self._index = None  # SQLite may now delete that file, and make another
             with suppress(OSError):
                 self._set(fcntl.F_UNLCK)
 

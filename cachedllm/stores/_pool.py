@@ -5,7 +5,7 @@ opened, and never across a fork, since SQLite loses the writes of a child that i
 connection that meets any fault but a busy lock is closed, so Ctrl-C leaves no transaction open.
 
 Taking an idle connection and giving it back needs no lock. Each operation looks at the file
-first, except that `get` does so only every 25 ms: for that long a deleted store may give hits.
+first, except that a hit does so only every 25 ms: for that long a deleted store may give hits.
 """
 
 import os
@@ -69,6 +69,17 @@ class ConnectionPool:
         finally:
             self.idle.append(database)
         return self.read(methodcaller("get", key))
+
+    def revision(self) -> bytes | None:
+        """Other bytes after each write by any process. None if that cannot be told just now."""
+        try:
+            if ticks() > self._recheck_at:
+                self._recheck()
+            database = self.idle[-1]
+            pin = database.pin
+            return pin.index_header() if pin and database.identity is self._identity else None
+        except (OSError, IndexError):
+            return None
 
     def read(self, operation: Callable[[Database], T]) -> T | None:
         """`operation(database)`, or None if there is no database."""

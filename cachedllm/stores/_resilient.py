@@ -16,6 +16,7 @@ from typing import TypeVar
 from cachedllm._support.clock import ticks
 from cachedllm.errors import StoreError
 from cachedllm.stores._breaker import CircuitBreaker
+from cachedllm.stores._disk import DiskStore
 from cachedllm.stores._encrypted import HIDDEN, Encrypted
 from cachedllm.stores._limits import seconds
 from cachedllm.stores._protocol import LEASES, Row, Store, get_many, pages, read_all, set_many, swap
@@ -23,6 +24,10 @@ from cachedllm.stores._protocol import LEASES, Row, Store, get_many, pages, read
 T = TypeVar("T")
 
 _SLOW = 0.05  # seconds. A fault that comes sooner is cheap to meet again, and opens no breaker.
+
+
+def _unknown() -> bytes | None:
+    return None
 
 
 class ResilientStore:
@@ -37,6 +42,8 @@ class ResilientStore:
         self._inner: Store = store if secret is None else Encrypted(store, secret)
         self._reads, self._writes = CircuitBreaker(), CircuitBreaker()
         self._grace = max(0, seconds(getattr(store, "grace", 0)))
+        # Gives other bytes after any process's write, or None where that cannot be told.
+        self.revision = store._pool.revision if type(store) is DiskStore else _unknown
 
     @property
     def instant(self) -> bool:

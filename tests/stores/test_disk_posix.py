@@ -150,11 +150,13 @@ print(len(os.listdir("/dev/fd")) < 30, ask.cache_info().hits)
 
 def test_directories_that_are_no_longer_used_are_closed(python):
     script = """
-import gc
+import gc, threading
 warnings.simplefilter("error", ResourceWarning)
 sys.unraisablehook = print
 for n in range(50):
     asker(store=directory / str(n))("a")
+for renewer in [it for it in threading.enumerate() if it.name == "cachedllm-leases"]:
+    renewer.join()  # it holds the last few calls until its next round
 gc.collect()
 print(len(os.listdir("/dev/fd")) < 50, status(asker(store=directory / "0"), "a"))
 """

@@ -92,6 +92,7 @@ class HttpxAdapter(Adapter["Response"]):
             default_encoding=self.instance._default_encoding,
         )
         response.elapsed = _NO_TIME
+        response._content = reply.body  # as if it had been read, which spares the decoders
         return response
 
     async def close(self, response: Response) -> None:
