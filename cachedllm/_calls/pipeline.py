@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from cachedllm._calls import diagnostics, events, notes, streams
+from cachedllm._calls import events, notes, streams
 from cachedllm._calls.call import Args, Call, Kwargs, open_call
-from cachedllm._calls.execution import Execution
+from cachedllm._calls.execution import CachedExecution, Execution, uncached_execution
 from cachedllm._calls.explain import replay_miss
 from cachedllm._calls.function import Function
 from cachedllm._calls.key import CallKey, PendingKey, derive_key, give_back_sample
@@ -71,14 +71,18 @@ def serve(call: Call, key: CallKey, hit: Hit, driver: Blocking) -> object:
 
 async def resolve_miss(call: Call, key: CallKey, miss: Miss, driver: Blocking) -> Answer:
     """Take the answer of an identical call that is in flight, or else run the function."""
+    if key.bypass:
+        if call.settings.access.replay and key.bypass is not Bypass.UNCACHEABLE:
+            raise replay_miss(call, key, of_request=False)
+        return Answer(await _execute(uncached_execution(call, key), call.run, None, driver), False)
     owner = await _prepare(call, key, miss, driver)
     flight, began = _join(call, key, driver), ticks()
     try:
-        found = await _wait(call, key, miss, owner, flight, driver)
+        found = await _wait(owner, miss, flight, driver) if flight else miss
         if isinstance(found, Hit):
             return Answer(serve(call, key, found, driver), is_hit=True)
         wait_left = max(call.settings.max_wait - (ticks() - began), 0)
-        execution = Execution(call, key, found, owner, wait_left)
+        execution = CachedExecution(owner, found, wait_left)
         value = await _execute(execution, call.run, flight, driver)
         return Answer(value, execution.status == "hit", miss.reason is MissReason.EXPIRED)
     finally:
@@ -86,19 +90,16 @@ async def resolve_miss(call: Call, key: CallKey, miss: Miss, driver: Blocking) -
             flight.release()
 
 
-async def _prepare(call: Call, key: CallKey, miss: Miss, driver: Blocking) -> RequestOwner | None:
-    """Report what the miss has shown. None for a call that bypasses the cache."""
-    owner = None
-    if not key.bypass:  # a result that `cache_if` now rejects is not to be made again as it was
-        owner = RequestOwner(call, key, refreshes=miss.reason is MissReason.REJECTED)
-        if miss.fault:
-            owner.report_fault(miss.fault)
-    if call.settings.access.replay and key.bypass is not Bypass.UNCACHEABLE:
-        can_run = owner is not None and await driver.io(partial(notes.has_requests, owner))
-        if not can_run:
-            raise replay_miss(call, key, of_request=False)
-    elif miss.entry and miss.reason is MissReason.EXPIRED:
-        diagnostics.warn_of_expiry(call, miss.entry)
+async def _prepare(call: Call, key: CallKey, miss: Miss, driver: Blocking) -> RequestOwner:
+    """Report what the miss has shown."""
+    # A result that `cache_if` now rejects is not to be made again as it was.
+    owner = RequestOwner(call, key, refreshes=miss.reason is MissReason.REJECTED)
+    if miss.fault:
+        owner.report_fault(miss.fault)
+    if owner.access.replay and not await driver.io(partial(notes.has_requests, owner)):
+        raise replay_miss(call, key, of_request=False)
+    if miss.entry and miss.reason is MissReason.EXPIRED:
+        owner.report_expiry(miss.entry)
     return owner
 
 
@@ -114,19 +115,14 @@ def _join(call: Call, key: CallKey, driver: Blocking) -> SingleFlight | None:
 
 
 async def _wait(
-    call: Call,
-    key: CallKey,
-    miss: Miss,
-    owner: RequestOwner | None,
-    flight: SingleFlight | None,
-    driver: Blocking,
+    owner: RequestOwner, miss: Miss, flight: SingleFlight, driver: Blocking
 ) -> Hit | Miss:
     found: Hit | Miss = miss
-    while owner and flight and isinstance(found, Miss) and await flight.wait():
-        found = await _look_up(call, key, driver, flight.entry)
+    while isinstance(found, Miss) and await flight.wait():
+        found = await _look_up(owner.call, owner.key, driver, flight.entry)
         if fault := flight.fault or (isinstance(found, Miss) and found.fault):
             owner.report_fault(fault)
-        if call.function.runs_by_request:  # so its requests are stored by now
+        if owner.call.function.runs_by_request:  # so its requests are stored by now
             break
     return found
 
@@ -144,8 +140,7 @@ async def _execute(
         return _resume(execution, result)
     if form := stream_form(result, awaited=not driver.blocks):
         return await streams.record(execution, result, form, awaited, driver)
-    candidate = execution.judge(result) if execution.stores else None
-    await execution.finish(candidate, driver, flight, awaited)
+    await execution.finish(execution.judge(result), driver, flight, awaited)
     return result
 
 
@@ -211,10 +206,11 @@ async def _resume(execution: Execution, awaitable: Awaitable[object]) -> object:
     call, key = execution.call, execution.key
     flight = _join(call, key, AWAITING)
     try:
-        found = await _wait(call, key, _NOT_READ, execution.owner, flight, AWAITING)
-        if isinstance(found, Hit):
-            execution.abandon()
-            return serve(call, key, found, AWAITING)
+        if flight and isinstance(execution, CachedExecution):
+            found = await _wait(execution.owner, _NOT_READ, flight, AWAITING)
+            if isinstance(found, Hit):
+                execution.abandon()
+                return serve(call, key, found, AWAITING)
         return await _execute(execution, lambda: awaitable, flight, AWAITING, awaited=True)
     finally:
         if flight:

@@ -21,8 +21,8 @@ async def record(
     execution: Execution, stream: object, form: StreamForm, awaited: bool, driver: Blocking
 ) -> object:
     """What the caller gets at a miss."""
-    if form.name and not execution.stores:  # an SDK's own object is better than one of ours
-        await execution.finish(None, driver)
+    if form.name and execution.key.bypass:  # an SDK's own object is better than one of ours
+        await execution.finish(execution.judge(stream), driver)
         return stream
     execution.hand_over_stream(is_sent=form.is_sdks and execution.traffic.has_requests)
     return _present(execution.call, Recording(execution, stream, form, awaited), form, stream)
@@ -46,9 +46,7 @@ class Recording:
         self._source = Source(stream, form.is_async, execution.runner)
         self._driver = AWAITING if form.is_async else BLOCKING
         finder = partial(class_finder, execution.call, execution.key)
-        self._judge = (
-            StreamJudge(form, finder) if execution.stores and execution.may_be_whole else None
-        )
+        self._judge = StreamJudge(form, finder) if execution.may_be_whole else None
         self._may_fall_back = may_yield_in_except(stream)
         self._fell_back = False
         self._is_over = False
