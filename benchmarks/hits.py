@@ -74,6 +74,8 @@ def time_round(function, batch, threads):
 
 def take_turn(name, function, workload, round_number):
     """µs a call. The first round fills the store, and the rest must not run the function."""
+    if workload.is_first:
+        asyncio.run(call_all(function, [workload.request(random.Random(f"other {round_number}"))]))
     batch = requests(workload, round_number)
     before = len(workloads.runs), workloads.provider.count
     with workload.around() if name == "cachedllm" else contextlib.nullcontext():

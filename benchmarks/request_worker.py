@@ -165,6 +165,21 @@ def hit(cache, job, url, folder, stored):
 
 
 @contextlib.contextmanager
+def first_hit(cache, job, url, folder, stored):
+    """A write before each call, so that cachedllm remembers nothing that it has read."""
+    from cachedllm.stores import DiskStore
+
+    store = DiskStore(folder)
+    with hit(cache, job, url, folder, stored) as time_a_hit:
+
+        def after_a_write(seed):
+            store.set("other", os.urandom(8), None)
+            return time_a_hit(seed)
+
+        yield after_a_write
+
+
+@contextlib.contextmanager
 def first_chunk(cache, job, url, folder, stored):
     with cache(folder, recording=True) as decorate:
         connect(url)

@@ -50,6 +50,8 @@ WORKLOADS = {
     "hit: 100 kB agent request": Workload(worker.hit, worker.chat, turns=100, size=1000),
     "hit: 200 chunks, joined": Workload(worker.hit, worker.join_stream, reply=STREAM),
     "hit: 200 chunks, yielded": Workload(worker.hit, worker.yield_stream, reply=STREAM),
+    "first hit: small chat": Workload(worker.first_hit, worker.chat),
+    "first hit: 200 chunks, joined": Workload(worker.first_hit, worker.join_stream, reply=STREAM),
     "miss: the first chunk": Workload(worker.first_chunk, worker.yield_stream, reply=SLOW_STREAM),
     "outside a cached call": Workload(worker.outside, worker.chat),
 }
@@ -88,7 +90,7 @@ def above(times, floor):
 
 
 def report(options):
-    stored, rounds = (20, 3) if options.quick else (200, 25)
+    stored, rounds = (20, 3) if options.quick else (200, 60)
     names = [*FLOORS, *OURS, *options.caches_among(PEERS)]
     header(f"µs above the floor, with {stored} stored", *names)
     spawn = multiprocessing.get_context("spawn")

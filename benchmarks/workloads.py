@@ -5,7 +5,7 @@ import contextlib
 import json
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import openai
 from langchain_core.messages import AIMessage, HumanMessage
@@ -40,6 +40,7 @@ class Workload:
     is_method: bool = False
     threads: int = 1
     misses: bool = False
+    is_first: bool = False  # a write before each round makes cachedllm forget what it has read
 
 
 def say(messages, model):
@@ -64,6 +65,7 @@ MAIN = {
     "agent": Workload(chat, conversation(100, 1000), 200),
     "doc": Workload(chat, conversation(1, 1_000_000), 30),
 }
+MAIN |= {f"{name}, first hit": replace(each, is_first=True) for name, each in MAIN.items()}
 
 
 async def chat_later(messages, model):
