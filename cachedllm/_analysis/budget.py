@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from cachedllm._analysis.introspection import is_a, users_bases
+from cachedllm._analysis.introspection import class_of, users_bases
 
 MOST_SOURCE = 750_000  # bytes
 MOST_PATHS = 10_000
@@ -32,5 +32,5 @@ class Budget:
 
     def add_class_of(self, value: object) -> None:
         """Encoding a class of the user's, or an instance of one, leads to all its methods."""
-        for base in users_bases(value if is_a(value, type) else type(value)):  # type: ignore[arg-type]
+        for base in users_bases(class_of(value)):
             self.add_file(str(getattr(sys.modules.get(base.__module__), "__file__", "")))

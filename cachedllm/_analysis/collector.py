@@ -14,6 +14,7 @@ from cachedllm._analysis.dependencies import (
     function_digest,
 )
 from cachedllm._analysis.doubts import (
+    RUNS_TEXT_AS_CODE,
     TOO_MUCH_CODE,
     Obstacle,
     library_names,
@@ -21,7 +22,8 @@ from cachedllm._analysis.doubts import (
     write_doubt,
 )
 from cachedllm._analysis.introspection import is_a
-from cachedllm._analysis.places import Location, Place, Places, Route
+from cachedllm._analysis.places import Location, Place, Places
+from cachedllm._analysis.routes import Route
 from cachedllm._bytecode.paths import PASSES, READS, WRITES, Action
 from cachedllm._providers import libraries
 from cachedllm._support import environment
@@ -84,6 +86,13 @@ class DependencyCollector:
         if not (is_a(at.value, type) and libraries.is_result_module(at.value.__module__)):
             for setting in libraries.endpoint_settings(package(name)):
                 self.read(self.variable(at, setting))
+
+    def refer(self, dotted_name: str) -> None:
+        """The code refers to a library's function or class."""
+        self.libraries.add(dotted_name)
+        if (name := dotted_name.removeprefix("builtins.")) in RUNS_TEXT_AS_CODE:
+            fix = f"If what that reads does not affect the answer, use ignore=({name!r},)"
+            self.obstacle = Obstacle(f"it uses {name}()", fix)
 
     def variable(self, at: Route, name: str) -> Route:
         """An environment variable, or an SDK's module attribute such as `openai.base_url`."""

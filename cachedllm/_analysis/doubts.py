@@ -90,8 +90,12 @@ def member_name(*names: object) -> str:
 
 def function_name(function: object) -> str:
     """The dotted name of a library's function or class."""
-    module = getattr(function, "__module__", None) or "builtins"
-    return f"{module}.{short_name(function).rpartition('.')[2]}"
+    return dotted_name(getattr(function, "__module__", None), function)
+
+
+def dotted_name(module: object, function: object) -> str:
+    """The same, for one whose `__module__` does not say where its code is."""
+    return f"{module or 'builtins'}.{short_name(function).rpartition('.')[2]}"
 
 
 def text_doubts(libraries: Iterable[str], literals: Iterable[str]) -> list[str]:

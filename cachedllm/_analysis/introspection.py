@@ -54,6 +54,12 @@ def is_a(value: object, cls: type | tuple[type, ...]) -> bool:
     return issubclass(type(value), cls)
 
 
+def class_of(value: Any) -> type:
+    """A class itself, or else the value's class."""
+    cls: type = value if is_a(value, type) else type(value)
+    return cls
+
+
 def is_code(value: Any) -> bool:
     """The user's classes and modules are not: used whole, they count as data."""
     if is_a(value, type):
@@ -139,7 +145,7 @@ def is_loaded_field(owner: object, name: str) -> bool:
 
 def _runs_code(owner: Any, name: str) -> bool:
     cls = type(owner)
-    member = class_member(owner if is_a(owner, type) else cls, name)
+    member = class_member(class_of(owner), name)
     is_missing = member is UNSET and name not in instance_dict(owner)
     hooks = ("__getattribute__", "__getattr__") if is_missing else ("__getattribute__",)
     if cls.__name__ != "LazySettings":  # Django's, whose hooks only look in the settings module

@@ -3,19 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter, itemgetter, methodcaller
-from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from cachedllm._analysis.dependencies import Fetch, Getter, Pin
-from cachedllm._bytecode.paths import Action, Step
-from cachedllm._values.names import Paths, split_path
+from cachedllm._bytecode.paths import Action
 from cachedllm.scope import UNSET
 
 Location = tuple[object, ...]  # the same for one place in every pass of the analysis
-Continuation = tuple[tuple[Step, ...], Action]  # what a caller does with a function's result
-PASSED: Continuation = (), Action.PASS
-TESTED: Continuation = (), Action.TEST
-ADDED: Continuation = (), Action.ADD  # for a property's setter, in `self.calls += 1`
 NO_ACTION = Action(0)
 
 
@@ -28,35 +22,6 @@ class Place:
     get: Getter | None = None  # None for a constant
     actions: Action = NO_ACTION
     is_pinned: bool = False  # the analysis holds only while this very object is there
-
-
-class Route(NamedTuple):
-    """A place, and how the code came to it."""
-
-    place: Place
-    name: str
-    label: str
-    ignored: Paths  # by the cached functions on the way
-    versioned: bool  # one of them has a `version`, which stands in for the code
-    returns: Continuation = PASSED
-    callers: tuple[tuple[FunctionType, int], ...] = ()  # each with the `id` of its instance
-    is_personal: bool = True  # no global is on the way
-
-    @property
-    def value(self) -> Any:
-        return self.place.value
-
-    @property
-    def caller(self) -> FunctionType | None:
-        return self.callers[-1][0] if self.callers else None
-
-    @property
-    def is_ignored(self) -> bool:
-        parts = split_path(self.name)
-        return any(parts[: len(path)] == path for path in self.ignored)
-
-    def to(self, place: Place, name: str | None = None, label: str | None = None) -> "Route":
-        return self._replace(place=place, name=name or self.name, label=label or self.label)
 
 
 class Places:

@@ -13,13 +13,13 @@ from contextvars import ContextVar
 from functools import partial
 from io import StringIO
 from types import FunctionType, MethodType, ModuleType
-from typing import NamedTuple
 
 from cachedllm._analysis import introspection as objects
 from cachedllm._analysis.collector import LIBRARY_SETTING, DependencyCollector
 from cachedllm._analysis.doubts import Obstacle, library_names, member_name
-from cachedllm._analysis.introspection import class_member, is_a
-from cachedllm._analysis.places import ADDED, PASSED, Location, Route
+from cachedllm._analysis.introspection import class_member, class_of, is_a
+from cachedllm._analysis.places import Location
+from cachedllm._analysis.routes import ADDED, PASSED, Continuation, Lead, Route, Steps
 from cachedllm._bytecode.paths import COMPUTED, WRITES, Action, Step, spell
 from cachedllm._providers.libraries import is_sdk
 from cachedllm._support.attributes import attributes, instance_dict
@@ -34,8 +34,6 @@ from cachedllm._values.opaque import FLASK_PROXY, context_value, current_object
 from cachedllm._values.rules import Counts, counts_as, wraps_data
 from cachedllm.scope import UNSET
 
-Steps = tuple[Step, ...]
-
 _LISTS = list, set, deque, bytearray, StringIO
 # What each method of a container does to it.
 MUTATORS = {
@@ -44,13 +42,6 @@ MUTATORS = {
     **dict.fromkeys(("sort", "reverse", "rotate", "move_to_end", "set", "reset"), Action.CHANGE),
     **dict.fromkeys(("pop", "popleft", "popitem"), Action.CHANGE | Action.PASS),
 }
-
-
-class Lead(NamedTuple):
-    """Code to follow, and the instance that it is called on."""
-
-    at: Route
-    instance: Route | None = None
 
 
 class PathResolver:
@@ -126,7 +117,7 @@ class PathResolver:
             place = places.step(parent, name, lambda it: instance_dict(it)[name])
         else:
             place = places.attribute(parent, name)
-        self._found.libraries |= library_names(owner if is_class else type(owner))
+        self._found.libraries |= library_names(class_of(owner))
         if objects.is_bound(place.value, owner) and place.location not in self._written:
             places.pin(
                 places.step(parent, f"{name}()", lambda it: getattr(it, name).__self__ is it)
@@ -143,15 +134,14 @@ class PathResolver:
                 member._replace(returns=ADDED if action is Action.ADD else PASSED), at
             )
         getter = member.to(self._places.attribute(place, "fget"))
-        returns = rest, Action.TEST if Action.LOG in action else action
+        returns = Continuation(rest, Action.TEST if Action.LOG in action else action)
         return self._method(getter._replace(returns=returns), at)
 
     def _method(self, member: Route, owner: Route) -> Lead | None:
         if member.is_ignored and owner.name != "self":
             self._found.read(member, Action.LOG)
             return None
-        cls = owner.value if is_a(owner.value, type) else type(owner.value)
-        self._found.choice(owner, f"{owner.name}.__class__", cls.__qualname__)
+        self._found.choice(owner, f"{owner.name}.__class__", class_of(owner.value).__qualname__)
         return Lead(member, owner)
 
     def _module_attribute(self, at: Route, steps: Steps, action: Action) -> Lead | None:

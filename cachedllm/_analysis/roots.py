@@ -8,8 +8,9 @@ from types import CodeType, FunctionType, MethodType
 
 from cachedllm._analysis import doubts
 from cachedllm._analysis.collector import LIBRARY_SETTING, DependencyCollector
-from cachedllm._analysis.places import Route, attempt
-from cachedllm._analysis.resolver import Steps, dotted
+from cachedllm._analysis.places import attempt
+from cachedllm._analysis.resolver import dotted
+from cachedllm._analysis.routes import Route, Steps
 from cachedllm._bytecode.paths import COMPUTED, AccessPath
 from cachedllm._providers import libraries
 from cachedllm._support import origins
