@@ -95,7 +95,10 @@ def function_name(function: object) -> str:
 
 def dotted_name(module: object, function: object) -> str:
     """The same, for one whose `__module__` does not say where its code is."""
-    return f"{module or 'builtins'}.{short_name(function).rpartition('.')[2]}"
+    name = short_name(function)
+    if package(module) == "freezegun":  # a stand-in goes by the clock that it replaces
+        return name
+    return f"{module or 'builtins'}.{name.rpartition('.')[2]}"
 
 
 def text_doubts(libraries: Iterable[str], literals: Iterable[str]) -> list[str]:

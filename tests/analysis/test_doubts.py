@@ -247,6 +247,13 @@ def clock(cls): return jinja2.Template("{{ cls.today() }}").render(cls=cls)
     assert provider.count == 2
 
 
+def test_a_frozen_clock_that_is_imported_by_name_is_still_the_calendar(define):
+    with freeze_time("2020-01-01"):
+        ask = define("from time import strftime\ndef ask(p): return send([p, strftime('%A')])")
+        assert "it reads the calendar" in str(ask.explain("q"))
+        assert repeat(ask) == ("hit", True)
+
+
 def test_a_library_upgrade_runs_the_function_and_pays_only_if_it_asks_otherwise(
     python, provider, tmp_path
 ):
