@@ -17,7 +17,7 @@ from cachedllm._analysis.doubts import Obstacle
 from cachedllm._bytecode.fingerprint import bytecode_digest, fingerprint
 from cachedllm._bytecode.outcomes import fallbacks
 from cachedllm._support.packing import digest, pack
-from cachedllm._values.encoder import encode_declaration
+from cachedllm._values.definitions import encode_declaration
 from cachedllm._values.names import Paths
 from cachedllm.scope import UNSET
 

@@ -12,8 +12,10 @@ from cachedllm._analysis.doubts import Obstacle
 from cachedllm._providers.libraries import is_sdk
 from cachedllm._support.origins import package, per_type, project_root
 from cachedllm._support.packing import pack
-from cachedllm._values.encoder import LONG, SCALARS, KeyEncoder
+from cachedllm._values.encoder import KeyEncoder
+from cachedllm._values.notes import LONG
 from cachedllm._values.refusals import RefusedError
+from cachedllm._values.walk import SCALARS
 from cachedllm.errors import KeyFieldError
 from cachedllm.scope import Owner, Scope, owner_of
 

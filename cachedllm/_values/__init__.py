@@ -1,6 +1,9 @@
 """Values as canonical bytes, for a key.
 
-`encoder` walks a value, and `rules` picks for each class what counts in its instances. `objects`,
-`clients`, `media`, `declarations` and `opaque` give the content under those rules. `messages` and
-`unchanged` are the encoder's two fast paths, and `sizes` lets it give up on huge data.
+Start at `encoder`. It has two fast paths, `messages` and `unchanged`, and gives any other value to
+a `walk`, which `definitions` extends to functions, classes and modules. What a walk meets goes into
+`notes`, and `sizes` lets it give up on huge data.
+
+`rules` picks for each class what counts in its instances. `objects`, `clients`, `media`,
+`declarations` and `opaque` give the content under those rules.
 """

@@ -10,7 +10,7 @@ from cachedllm._bytecode.fingerprint import fingerprint
 from cachedllm._effects.digests import content_digest
 from cachedllm._support.origins import is_users_function, package
 from cachedllm._values.objects import Content
-from cachedllm._values.refusals import MAX_BYTES, OpaqueError, TooLargeError
+from cachedllm._values.refusals import OpaqueError, refuse_if_too_large
 
 
 class PathText(str):
@@ -34,8 +34,7 @@ def file_content(file: IO[Any]) -> object:
             return None
         position = file.tell()
         try:
-            if file.seek(0, os.SEEK_END) > MAX_BYTES:
-                raise TooLargeError
+            refuse_if_too_large(file.seek(0, os.SEEK_END))
             file.seek(0)
             return [file.read()]
         finally:
@@ -48,6 +47,9 @@ def file_unless_log(file: IO[Any]) -> object:
     """A global file on disk that is open for writing is a log, and counts for nothing."""
     is_log = file.closed or (file.writable() and not isinstance(file, io.StringIO | io.BytesIO))
     return None if is_log else file_content(file)
+
+
+FILE_CONTENTS = file_content, file_unless_log
 
 
 def array(values: Any) -> object:

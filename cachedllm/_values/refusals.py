@@ -40,6 +40,11 @@ class TooLargeError(RefusedError):
         super().__init__(reason, "Use only the part that is needed")
 
 
+def refuse_if_too_large(size: int) -> None:
+    if size > MAX_BYTES:
+        raise TooLargeError
+
+
 def refuse_unusable_number(value: object, name: str) -> None:
     """Raise if it is NaN, or is infinite under the name of a sampling parameter."""
     if not _may_be_nan(type(value)):

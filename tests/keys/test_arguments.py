@@ -391,6 +391,21 @@ def test_deep_and_self_referring_objects_are_keyed():
     )
 
 
+def test_a_read_that_contains_itself_counts_for_its_content():
+    items = cyclic()
+    answer = cached_llm_call(lambda: str(items))
+    before = answer.cache_key()
+    assert answer.cache_key() == before
+    items.append("more")
+    assert answer.cache_key() != before
+
+
+def test_a_read_that_is_too_deep_to_walk_never_has_the_same_key():
+    items = nested(150)
+    answer = cached_llm_call(lambda: str(items))
+    assert answer.cache_key() != answer.cache_key()
+
+
 def test_register_teaches_the_key_a_type():
     class Index(sqlite3.Connection):
         revision = "r1"
