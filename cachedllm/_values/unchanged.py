@@ -8,7 +8,7 @@ from enum import Enum
 from cachedllm._values.clients import ClientContent
 from cachedllm._values.rules import read_rule
 
-_IMMUTABLE = frozenset((str, bytes, int, bool, type(None)))
+_IMMUTABLE = frozenset((str, bytes, type(None)))
 
 
 class _Unequal:
@@ -16,6 +16,26 @@ class _Unequal:
 
     def __eq__(self, other: object) -> bool:
         return False
+
+
+class _NumberCopy:
+    """Tells 1 from 1.0 and True, as a key does."""
+
+    def __init__(self, number: object) -> None:
+        self._number = number
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self._number) and other == self._number
+
+
+class _DictCopy:
+    """Tells one order of the items from another, as a key does."""
+
+    def __init__(self, mapping: dict[object, object]) -> None:
+        self._items = copy_of(list(mapping.items()))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is dict and self._items == list(other.items())
 
 
 class ClientCopy:
@@ -35,10 +55,12 @@ def copy_of(value: object) -> object:
     """A copy to compare the value with later. If that cannot be trusted, nothing equals it."""
     if type(value) in _IMMUTABLE or issubclass(type(value), Enum):
         return value
+    if type(value) in (int, bool):
+        return _NumberCopy(value)
     if type(value) is list or type(value) is tuple:
         return type(value)(map(copy_of, value))
     if type(value) is dict:
-        return dict(zip(value, map(copy_of, value.values()), strict=True))
+        return _DictCopy(value) if value else {}  # most are empty, and that is quicker to compare
     rule = read_rule(type(value))
     if type(rule.content) is ClientContent:
         return ClientCopy(value, rule.content)

@@ -134,3 +134,18 @@ def test_a_client_that_is_changed_in_place_has_another_key(change):
     assert (ask.cache_key(), given.cache_key(responses)) == before
     change(client)
     assert {ask.cache_key(), given.cache_key(responses)}.isdisjoint(before)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [({"n": 1}, {"n": True}), ({"n": 1}, {"n": 1.0}), ({"a": "x", "b": "y"}, {"b": "y", "a": "x"})],
+)
+def test_a_clients_setting_that_is_equal_but_is_sent_otherwise_has_another_key(old, new):
+    session = requests.Session()
+    session.params = old
+    ask = cached_llm_call(lambda: session.post(url("model")))
+    given = cached_llm_call(lambda session: "answer")
+    before = ask.cache_key(), given.cache_key(session)
+    assert (ask.cache_key(), given.cache_key(session)) == before
+    session.params = new
+    assert {ask.cache_key(), given.cache_key(session)}.isdisjoint(before)
