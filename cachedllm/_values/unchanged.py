@@ -18,14 +18,15 @@ class _Unequal:
         return False
 
 
-class _NumberCopy:
-    """Tells 1 from 1.0 and True, as a key does."""
+class _SpellingCopy:
+    """Equal to what has the same type and text. `==` takes 1 for True, and `?a&b` for `?b&a`."""
 
-    def __init__(self, number: object) -> None:
-        self._number = number
+    def __init__(self, value: object) -> None:
+        self._value = value
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self._number) and other == self._number
+        value = self._value
+        return other is value or (type(other) is type(value) and str(other) == str(value))
 
 
 class _DictCopy:
@@ -55,8 +56,6 @@ def copy_of(value: object) -> object:
     """A copy to compare the value with later. If that cannot be trusted, nothing equals it."""
     if type(value) in _IMMUTABLE or issubclass(type(value), Enum):
         return value
-    if type(value) in (int, bool):
-        return _NumberCopy(value)
     if type(value) is list or type(value) is tuple:
         return type(value)(map(copy_of, value))
     if type(value) is dict:
@@ -64,4 +63,5 @@ def copy_of(value: object) -> object:
     rule = read_rule(type(value))
     if type(rule.content) is ClientContent:
         return ClientCopy(value, rule.content)
-    return value if rule.content is str else _Unequal()
+    is_spelled = type(value) in (int, bool) or rule.content is str
+    return _SpellingCopy(value) if is_spelled else _Unequal()

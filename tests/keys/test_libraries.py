@@ -140,8 +140,9 @@ def test_a_client_that_is_changed_in_place_has_another_key(change):
     ("old", "new"),
     [({"n": 1}, {"n": True}), ({"n": 1}, {"n": 1.0}), ({"a": "x", "b": "y"}, {"b": "y", "a": "x"})],
 )
-def test_a_clients_setting_that_is_equal_but_is_sent_otherwise_has_another_key(old, new):
-    session = requests.Session()
+@pytest.mark.parametrize("make", [requests.Session, httpx.Client])
+def test_a_clients_setting_that_is_equal_but_is_sent_otherwise_has_another_key(make, old, new):
+    session = make()
     session.params = old
     ask = cached_llm_call(lambda: session.post(url("model")))
     given = cached_llm_call(lambda session: "answer")
