@@ -15,7 +15,7 @@ from cachedllm._support.origins import (
     generic_origin,
     is_dataclass,
     is_model,
-    is_users,
+    is_users_function,
     per_type,
 )
 
@@ -60,12 +60,12 @@ def function_declaration(function: types.FunctionType, *, is_input: bool) -> lis
     return [function.__name__, inspect.cleandoc(doc), hints]
 
 
-def attached_metadata(function: types.FunctionType) -> dict[str, object]:
+def attached_metadata(function: Any) -> dict[str, object]:
     """The text and dicts that a tool decorator of the user's has attached to a function.
 
     What the function itself refers to is its own state, such as a tally, and is not among them.
     """
-    if not is_users(function.__globals__):
+    if not is_users_function(function):
         return {}
     copied = getattr(vars(function).get("__wrapped__"), "__dict__", ())
     not_metadata = {*copied, *function.__code__.co_names}

@@ -56,9 +56,7 @@ class CodeWalk(Walk):
 
     def _users_function(self, value: object, inner: FunctionType, depth: int) -> object:
         """`inner` is the function itself, without the decorators that `value` may have."""
-        attached = attached_metadata(inner)
-        if type(value) is FunctionType:
-            attached |= attached_metadata(value)
+        attached = attached_metadata(inner) | attached_metadata(value)
         declaration = function_declaration(inner, is_input=True)
         declared = [declaration, inner.__defaults__, inner.__kwdefaults__, attached]
         file = inner.__globals__.get("__file__")

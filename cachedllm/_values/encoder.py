@@ -7,7 +7,6 @@ Invariant: two values have the same encoding only if all that counts in them is 
 encodings can be joined without ambiguity.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 from cachedllm._support.origins import per_type
@@ -28,14 +27,7 @@ class Encoded(bytes):
 
 
 class KeyEncoder(Notes):
-    """Encodes the inputs of one call, and notes what it meets in them.
-
-    With `with_code=False` the encoding of an argument outlasts edits and restarts.
-    """
-
-    def __init__(self, root: Path, *, with_code: bool = True, after: Notes | None = None) -> None:
-        Notes.__init__(self, root, after)
-        self._walk = CodeWalk if with_code else NameWalk
+    """Encodes the inputs of one call, and notes what it meets in them."""
 
     def argument(self, name: str, value: object) -> bytes:
         """Raises RefusedError if any part of the value cannot be keyed."""
@@ -59,8 +51,9 @@ class KeyEncoder(Notes):
                 return self.shorten(name, packed)
         elif type(value) is Encoded:
             return bytes(value)
+        walk = CodeWalk if self.with_code else NameWalk
         try:
-            return self._walk(self, name, in_argument).encode(value)
+            return walk(self, name, in_argument).encode(value)
         except TooDeepError:
             if in_argument:
                 raise
@@ -69,9 +62,9 @@ class KeyEncoder(Notes):
     def _deep_read(self, name: str, value: object) -> bytes:
         """It may contain itself. If it is just too deep, it counts as something never seen."""
         try:
-            return self._walk(self, name, in_argument=False, may_be_cyclic=True).encode(value)
+            return CodeWalk(self, name, in_argument=False, may_be_cyclic=True).encode(value)
         except TooDeepError:
-            return self._walk(self, name, in_argument=False).encode(object())
+            return CodeWalk(self, name, in_argument=False).encode(object())
 
     def _client(self, name: str, client: object, in_argument: bool) -> bytes:
         """A client's encoding is reused for as long as the client is unchanged."""

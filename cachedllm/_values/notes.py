@@ -4,7 +4,7 @@ The key has to follow the user's code that is noted here. The rest is for doubts
 """
 
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from cachedllm._support.packing import digest
 from cachedllm._values.objects import Content
@@ -18,11 +18,13 @@ _WORTH_NOTING = 4096  # bytes hashed
 class Notes:
     """Shared by the walks over all of a call's inputs. `name` is always that of an input.
 
-    `after` saw the same inputs before the call ran, and so knows where their open files stood.
+    With `with_code=False` the encoding of an argument outlasts edits and restarts. `after` saw the
+    same inputs before the call ran, and so knows where their open files stood.
     """
 
-    def __init__(self, root: Path, after: "Notes | None" = None) -> None:
+    def __init__(self, root: Path, *, with_code: bool = True, after: Self | None = None) -> None:
         self.root = root
+        self.with_code = with_code
         # The user's functions, classes and modules, by their own names.
         self.code: dict[str, list[object]] = {}
         self.labels: dict[type, object] = {}  # the tree for each class of the user's

@@ -50,7 +50,8 @@ def refuse_unusable_number(value: object, name: str) -> None:
     if not _may_be_nan(type(value)):
         return
     number = cast(SupportsFloat, value)
-    if number.is_nan() if isinstance(number, Decimal) else math.isnan(number):
+    is_nan = number.is_nan() if isinstance(number, Decimal) else math.isnan(number)
+    if is_nan:
         raise UnusableNumberError("is NaN", "Pass a real value")
     if name in SAMPLING and math.isinf(number):
         raise UnusableNumberError("is infinite", "Pass a finite number")

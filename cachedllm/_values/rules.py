@@ -43,7 +43,6 @@ from cachedllm._values import media
 from cachedllm._values.clients import ClientContent, SubclassContent
 from cachedllm._values.declarations import annotation_parts, field_defaults
 from cachedllm._values.objects import (
-    Attributes,
     ChangedFields,
     Content,
     all_attributes,
@@ -108,8 +107,7 @@ def counts_as(cls: type) -> Counts:
 def own_attributes(value: object) -> dict[str, object]:
     """Those of an object that counts as its attributes. Any other has none."""
     content = read_rule(type(value)).content
-    parts = content(value) if content in (all_attributes, model_attributes) else None
-    return parts if isinstance(parts, Attributes) else {}
+    return content(value) if content in (all_attributes, model_attributes) else {}
 
 
 def wraps_data(value: object) -> bool:
