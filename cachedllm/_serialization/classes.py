@@ -226,10 +226,11 @@ class Finder:
                 raise LookupError(name)
             return partial(_build_upgraded, cls), True
         arguments = tuple(map(self._find, rest))
-        if arguments and not (is_model(cls) and all(map(_is_argument, arguments))):
-            raise LookupError(name)
         is_lasting = not any(isinstance(it, type) and _is_users(it) for it in (cls, *arguments))
-        cls = cls[arguments] if arguments else cls
+        if arguments:
+            if not (is_model(cls) and all(map(_is_argument, arguments))):
+                raise LookupError(name)
+            cls = cls[arguments]
         if (layout := layout_of(cls)) is None:
             raise LookupError(name)
         build = layout.build

@@ -56,8 +56,7 @@ class Encoder:
         """The size limit holds for all that one encoder is given, such as a stream's chunks."""
         self._paths = []
         try:
-            tree = value if type(value) in _ATOMS else self._flatten(value, (0,))
-            data = pack([tree, self._paths])
+            data = pack([self._flatten(value, (0,)), self._paths])
         except UnstorableError:
             raise
         except RecursionError:
@@ -70,30 +69,40 @@ class Encoder:
         return data
 
     def _flatten(self, value: Any, path: _Path) -> object:
+        """The tree for a value. `path` leads to where it will stand."""
         cls = type(value)
+        if cls in _ATOMS:
+            return value
         if cls is dict and _is_plain(value):
             return self._flatten_fields(value, path)
-        if cls is list:
-            if not (len(value) >= _SHORTEST_VECTOR and _FLOAT.issuperset(map(type, value))):
-                return self._flatten_list(value, path)
-            name, parts = VECTOR, CONVERTERS[VECTOR].dump(value)
-        elif cls is Unbuilt:
-            name, parts = value.name, value.parts
-        else:
-            name, dump = _dumpers.get(cls) or self._dumpers.get(cls) or self._dumper(cls)
-            parts = dump(value)
-        if type(parts) is ModelParts:  # known in advance, which halves the cost of a chunk
-            fields, given, extra, private = parts
-            parts = [
-                self._flatten_fields(fields, (*path, 1, 0)),
-                given,
-                extra and self._flatten(extra, (*path, 1, 2)),
-                private and self._flatten(private, (*path, 1, 3)),
-            ]
-        elif type(parts) not in _ATOMS:
-            parts = self._flatten(parts, (*path, 1))
+        if cls is list and not _is_vector(value):
+            return self._flatten_list(value, path)
+        if cls is ModelParts:
+            return self._flatten_model(value, path)
+        name, parts = self._take_apart(value)
+        tree = [name, self._flatten(parts, (*path, 1))]
         self._paths.append(path)
-        return [name, parts]
+        return tree
+
+    def _take_apart(self, value: Any) -> tuple[str, object]:
+        """The name of an object's type, and its parts."""
+        cls = type(value)
+        if cls is list:
+            return VECTOR, CONVERTERS[VECTOR].dump(value)
+        if cls is Unbuilt:
+            return value.name, value.parts
+        name, dump = _dumpers.get(cls) or self._dumpers.get(cls) or self._dumper(cls)
+        return name, dump(value)
+
+    def _flatten_model(self, parts: ModelParts, path: _Path) -> object:
+        """Their form is known in advance, which halves the cost of a chunk."""
+        fields, given, extra, private = parts
+        return [
+            self._flatten_fields(fields, (*path, 0)),
+            given,
+            extra and self._flatten(extra, (*path, 2)),
+            private and self._flatten(private, (*path, 3)),
+        ]
 
     def _flatten_list(self, items: list[object], path: _Path) -> object:
         if _ATOMS.issuperset(map(type, items)):
@@ -128,6 +137,10 @@ class Encoder:
         known = self._dumpers if is_users_class(cls) else _dumpers
         known[cls] = dumper
         return dumper
+
+
+def _is_vector(items: list[object]) -> bool:
+    return len(items) >= _SHORTEST_VECTOR and _FLOAT.issuperset(map(type, items))
 
 
 def _is_plain(mapping: dict[str, object]) -> bool:
