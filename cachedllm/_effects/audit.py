@@ -81,11 +81,11 @@ def _dispatch(event: str, args: _Details) -> None:
 
 def _on_open(effects: Effects, caller: Caller, args: _Details) -> None:
     path, writing = os.fsdecode(args[0]), args[2] & _WRITING
-    may_only_read = writing == os.O_RDWR  # as with "r+"
+    may_only_read = writing in (0, os.O_RDWR)  # as with "r" and "r+"
     if writing:
         effects.note_write(path, may_only_read=may_only_read)
         _on_change("writes", effects, caller, args)
-    if (writing and not may_only_read) or not _is_data(path, caller) or os.path.isdir(path):
+    if not may_only_read or not _is_data(path, caller) or os.path.isdir(path):
         return
     if _is_hidden(path, effects.root):
         _on_hidden_read(effects, caller, path)

@@ -81,7 +81,7 @@ class Answer:
         self._id = ""
         self._texts: defaultdict[int, StringIO] = defaultdict(StringIO)
         self._has_ended: dict[int, bool] = {}  # for each choice
-        self._counts: tuple[int, ...] = ()
+        self._counts: tuple[int, ...] = (0, 0, 0, 0)  # as in `Usage`
         self._has_output = False
         self._is_bad = False
         self._awaits_terminator = False
@@ -116,9 +116,8 @@ class Answer:
         self, tokens_in: Json, tokens_out: Json, cache_read: Json = 0, cache_write: Json = 0
     ) -> None:
         """Streams report running totals, some of them in parts, so the largest of each is kept."""
-        counts = tuple(map(tokens, (tokens_in, tokens_out, cache_read, cache_write)))
-        if any(counts):
-            self._counts = tuple(map(max, counts, self._counts or counts))
+        counts = map(tokens, (tokens_in, tokens_out, cache_read, cache_write))
+        self._counts = tuple(map(max, counts, self._counts))
 
     def fail_if(self, *problems: Json) -> None:
         """Note a refusal, a filter or an error."""
@@ -181,7 +180,7 @@ class Answer:
     @property
     def answered(self) -> bool:
         """Whether every choice has finished, and the usage has come if it was asked for."""
-        lacks_usage = self._expected.usage and not (self._counts or self._is_terminated)
+        lacks_usage = self._expected.usage and not (any(self._counts) or self._is_terminated)
         return self.finished and not lacks_usage
 
     @property
@@ -194,7 +193,7 @@ class Answer:
         return ResponseInfo(
             complete=complete,
             good=complete and not self._is_bad and self._has_content(),
-            usage=Usage(str(self._model), *self._counts) if self._counts else None,
+            usage=Usage(str(self._model), *self._counts) if any(self._counts) else None,
             text=first[:_OPENING],
             id=str(self._id),
         )
