@@ -203,15 +203,19 @@ class PathResolver:
     def _test_double(self, at: Route, steps: Steps) -> Lead | None:
         """A client counts for its endpoint, but a mock's answers are not that endpoint's."""
         cls = type(at.value)
-        is_testing = not {"unittest.mock", "pytest"}.isdisjoint(sys.modules)
-        if not is_testing or is_users_class(cls) or not is_sdk(package(cls.__module__)):
+        if is_users_class(cls) or not is_sdk(package(cls.__module__)):
+            return None
+        if {"unittest.mock", "pytest"}.isdisjoint(sys.modules):
+            # Outside tests, no hit should pay for making the client's parts, or for watching them.
+            if _is_fake(_already_held(at.value, steps)):
+                self._found.doubts.append(f"it uses {dotted(at.name, steps)}, which was replaced")
             return None
         for step in steps:
             if step.kind != "attr" or callable(at.value):
                 break
             at = at.to(self._places.attribute(at.place, str(step.key)), spell(at.name, step))
         is_mock = counts_as(type(at.value)) is Counts.IDENTITY
-        is_fake = is_users_function(at.value.__func__ if type(at.value) is MethodType else at.value)
+        is_fake = _is_fake(at.value)
         self._found.has_test_double |= is_mock or is_fake
         if is_mock:
             self._found.read(at)
@@ -220,6 +224,17 @@ class PathResolver:
 
 def dotted(module: str, steps: Steps) -> str:
     return ".".join([module, *[str(step.key) for step in steps if step.kind == "attr"]])
+
+
+def _already_held(owner: object, steps: Steps) -> object:
+    """What the steps lead to through instance dicts alone, or None."""
+    for step in steps:
+        owner = instance_dict(owner).get(str(step.key))
+    return owner
+
+
+def _is_fake(method: object) -> bool:
+    return is_users_function(method.__func__ if type(method) is MethodType else method)
 
 
 def _action_on_owner(owner: object, rest: Steps, action: Action) -> Action:

@@ -254,6 +254,26 @@ def test_a_frozen_clock_that_is_imported_by_name_is_still_the_calendar(define):
         assert repeat(ask) == ("hit", True)
 
 
+def test_a_fake_on_a_client_in_a_script_does_not_answer_for_the_real_one(python, provider):
+    script = f"""
+        import sys, types, openai
+        from cachedllm import cached_llm_call
+        assert not {{"pytest", "unittest.mock"}} & sys.modules.keys()
+        client = openai.OpenAI(base_url="{provider.url}/v1", api_key="sk-test")
+
+        @cached_llm_call
+        def ask(text):
+            return client.responses.create(model="m", input=text).id
+
+        client.responses.create = lambda **request: types.SimpleNamespace(id="fake")
+        assert ask("q") == "fake"
+        del client.responses.create
+        assert ask("q") != "fake"
+    """
+    python(script)
+    assert provider.count == 1
+
+
 def test_a_library_upgrade_runs_the_function_and_pays_only_if_it_asks_otherwise(
     python, provider, tmp_path
 ):
