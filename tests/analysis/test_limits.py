@@ -88,6 +88,15 @@ def test_an_instruction_that_is_not_known_leaves_the_function_uncached(monkeypat
         assert ask("q") == "warm"
 
 
+def test_an_error_in_the_analysis_leaves_the_function_uncached():
+    source = "class Odd: __attrs_attrs__ = None\ndef ask(p): return [TONE, Odd][0]"
+    names = define(source, TONE="dry")
+    ask = cached_llm_call(names["ask"])
+    with one_warning("analysing what it refers to raised TypeError"):
+        assert ask("q") == ask("q") == "dry"
+    assert ask.cache_info().hits == 0
+
+
 @pytest.mark.parametrize("module", ["asyncio.base_events", "dataclasses", "traceback"])
 def test_this_pythons_instructions_are_known(module):
     with open(importlib.import_module(module).__file__, encoding="utf-8") as file:
