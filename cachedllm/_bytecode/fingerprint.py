@@ -53,16 +53,15 @@ def _parameters(code: CodeType) -> list[object]:
 
 def bytecode_digest(code: CodeType) -> bytes:
     """By where control goes, since the way that jumps are laid out depends on line breaks."""
-    ops, handlers = listing(code)
-    caught = {i: each for each in handlers for i in range(each.start, each.end)}
+    listed = listing(code)
+    ops = listed.ops
     order, numbers, body = [0], {0: 0}, []
     for index in order:
         op, name = ops[index], re.sub("_FORWARD|_BACKWARD", "", ops[index].name)
-        onward = _successors(ops, index)
+        onward = listed.successors(index)
         if name in _OPPOSITES:
             name, onward = _OPPOSITES[name], onward[::-1]
-        onward += [caught[index].target] if index in caught else []
-        onward = [_past_jumps(ops, each) for each in onward]
+        onward = [_past_jumps(ops, each) for each in onward + listed.on_error(index)]
         for each in onward:
             if each not in numbers:
                 numbers[each] = len(order)
@@ -72,12 +71,6 @@ def bytecode_digest(code: CodeType) -> bytes:
         body.append([name, argument, *[numbers[each] for each in onward]])
     docstring = [text for text in code.co_consts[:1] if isinstance(text, str)]
     return digest(pack([_parameters(code), docstring, body]))
-
-
-def _successors(ops: list[Op], index: int) -> list[int]:
-    op = ops[index]
-    following = [] if op.ends or index + 1 == len(ops) else [index + 1]
-    return [*following, op.arg] if op.jumps else following
 
 
 def _past_jumps(ops: list[Op], index: int) -> int:

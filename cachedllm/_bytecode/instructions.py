@@ -61,7 +61,6 @@ class Op(NamedTuple):
     line: int | None
     opcode: int
     effect: int  # on the depth of the stack
-    is_landing: bool = False  # a jump or an exception may arrive here
 
     @property
     def jumps(self) -> bool:
@@ -82,8 +81,24 @@ class Handler(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """The ops of one code object, and where control can go from each, by index."""
+
     ops: list[Op]
     handlers: list[Handler]
+
+    def successors(self, index: int) -> list[int]:
+        """Where it goes if nothing is raised: to the next op, and then to the target of a jump."""
+        op = self.ops[index]
+        following = [] if op.ends or index + 1 == len(self.ops) else [index + 1]
+        return [*following, op.arg] if op.jumps else following
+
+    def on_error(self, index: int) -> list[int]:
+        """Where it goes if the op raises. That is one place at most."""
+        return [each.target for each in self.handlers if each.start <= index < each.end]
+
+    def targets(self) -> set[int]:
+        """Where a jump or an exception may arrive."""
+        return {op.arg for op in self.ops if op.jumps} | {each.target for each in self.handlers}
 
 
 @lru_cache(512)
@@ -103,8 +118,6 @@ def listing(code: CodeType) -> Listing:
         for e in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     ]
     ops = [op._replace(arg=index_at[op.arg]) if op.jumps else op for op in ops]
-    for index in {op.arg for op in ops if op.jumps} | {handler.target for handler in handlers}:
-        ops[index] = ops[index]._replace(is_landing=True)
     return Listing(ops, handlers)
 
 

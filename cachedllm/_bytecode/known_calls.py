@@ -65,6 +65,10 @@ def _is_console(symbol: Symbol) -> bool:
     return isinstance(symbol, AccessPath) and symbol.last_name in ("stdout", "stderr")
 
 
+def _length_of(*symbols: Symbol) -> Built:
+    return build("len", *[path.length for path in paths_in(*symbols)])
+
+
 def _builtin(callee: AccessPath, call: Call) -> Effect | None:
     """The builtins that are another way to spell a path, and those that only glimpse a value."""
     first, second, *_ = *call.arguments, None, None
@@ -73,14 +77,11 @@ def _builtin(callee: AccessPath, call: Call) -> Effect | None:
         case "super", _:
             return Effect(AccessPath("super", "super"), [])
         case "len", _:
-            lengths = [path.length for path in paths_in(first)]
-            return Effect(build("len", *lengths), [(callee, Action.CALL), (first, Action.LOG)])
+            return Effect(_length_of(first), [(callee, Action.CALL), (first, Action.LOG)])
         case "print", _ if "file" in call.keywords and not any(map(_is_console, call.arguments)):
-            lengths = [path.length for path in paths_in(*call.arguments)]  # it may be a buffer
             logged = _each(call.arguments, Action.LOG)
-            return Effect(
-                None, [(callee, Action.CALL), *logged, (build("len", *lengths), Action.PASS)]
-            )
+            glimpse = _length_of(*call.arguments), Action.PASS  # the file may be a buffer
+            return Effect(None, [(callee, Action.CALL), *logged, glimpse])
         case "type", AccessPath() as owner:
             return Effect(owner.then("attr", "__class__"), rest)
         case "getattr" | "hasattr", AccessPath() as owner if type(as_key(second)) is str:

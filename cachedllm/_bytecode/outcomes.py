@@ -54,18 +54,16 @@ def _in_except(code: CodeType) -> set[int]:
 
 def _reach(code: CodeType, starts: Iterable[int], until: str | None = None) -> set[int]:
     """The ops that can follow from these if nothing is raised, up to one with the name `until`."""
-    ops, handlers = listing(code)
+    listed = listing(code)
     pending, seen = list(starts), set()
     while pending:
         index = pending.pop()
-        op = ops[index]
-        if index in seen or op.name == until:
+        name = listed.ops[index].name
+        if index in seen or name == until:
             continue
         seen.add(index)
-        if op.name == "GET_ANEXT":  # an `async for` ends by way of an exception
-            pending += [each.target for each in handlers if each.start <= index < each.end]
-        if op.jumps and op.name != "END_ASYNC_FOR":
-            pending.append(op.arg)
-        if not op.ends:
-            pending.append(index + 1)
+        if name == "GET_ANEXT":  # an `async for` ends by way of an exception
+            pending += listed.on_error(index)
+        # From Python 3.14, END_ASYNC_FOR has a target, to which it never jumps.
+        pending += [index + 1] if name == "END_ASYNC_FOR" else listed.successors(index)
     return seen

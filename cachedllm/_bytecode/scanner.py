@@ -79,9 +79,10 @@ class _Scanner:
         self.reached = -1  # the last op whose landing was read
         self.settled = True
         self.stores = Counter(op.arg for op in self.ops if op.name in ("STORE_FAST", "STORE_DEREF"))
-        self.loaded: set[str] = set()
-        self.passed: set[AccessPath] = set()
-        self.tested_at: dict[tuple[object, ...], int] = {}
+        self.loaded: set[str] = set()  # the local variables that have been read so far
+        self.passed: set[AccessPath] = set()  # the paths that have been passed on or called
+        self.tested_at: dict[tuple[object, ...], int] = {}  # the last test of each path's `keys`
+        self.keywords: tuple[str, ...] = ()  # of the next call
 
     def run(self) -> bool:
         """Whether this pass was the last that is needed."""
@@ -89,10 +90,10 @@ class _Scanner:
             self.stores.update(list(self.stores))
             self.use(*self.names.values())
         handled = {handler.start: handler.target for handler in self.handlers}
-        live = True
+        targets, live = listing(self.code).targets(), True
         while self.index < len(self.ops):
             op = self.ops[self.index]
-            if op.is_landing:
+            if self.index in targets:
                 live = self.land(live)
             self.reached = self.index
             if live:
@@ -153,6 +154,8 @@ class _Scanner:
             return owner.then("attr", op.arg)
         return owner.then("item", COMPUTED if kind == "SLICE" else as_key(*keys))
 
+    # What the code does with a path
+
     def use(self, *symbols: Symbol, action: Action = Action.PASS) -> None:
         for path in paths_in(*symbols):
             # A path that is not sure was passed on when it was stored, which covers any use.
@@ -164,6 +167,10 @@ class _Scanner:
                 self.tested_at[path.keys] = self.index
 
     def write(self, path: AccessPath | None, value: Symbol) -> None:
+        # In `n += await f()`, the stack has been flushed by the time that `n` is stored.
+        before = self.ops[self.index - 1]
+        if (before.name, before.arg) == ("BINARY_OP", "+="):
+            value = build("+=", value)
         if path is None:
             self.use(value)
             return
@@ -196,9 +203,6 @@ class _Scanner:
         return Action.CHANGE if was_used else Action.SET
 
     # One method for each kind of op
-
-    def skip(self, op: Op) -> None:
-        """It changes nothing that is modelled."""
 
     def flush(self, op: Op) -> None:
         """It is not modelled, and may do anything with what is on the stack."""
@@ -268,7 +272,7 @@ class _Scanner:
         name, (value,) = op.arg, self.pop(1)
         known = self.names.get(name)
         if known == AccessPath("closure", name):
-            self.write(known, self.with_operator(value))
+            self.write(known, value)
             return
         if not isinstance(value, AccessPath) or name in self.code.co_freevars:
             self.use(value)
@@ -284,12 +288,7 @@ class _Scanner:
 
     def store(self, op: Op) -> None:
         target = self.pop_target(op)
-        self.write(target, self.with_operator(*self.pop(1)))
-
-    def with_operator(self, value: Symbol) -> Symbol:
-        """In `n += await f()`, the stack has been flushed by the time that `n` is stored."""
-        before = self.ops[self.index - 1]
-        return build("+=", value) if (before.name, before.arg) == ("BINARY_OP", "+=") else value
+        self.write(target, *self.pop(1))
 
     def delete(self, op: Op) -> None:
         self.use(self.pop_target(op), action=Action.CHANGE)
@@ -314,12 +313,21 @@ class _Scanner:
         self.use(*self.pop(1), action=Action.TEST)
         self.push(None)
 
+    def name_keywords(self, op: Op) -> None:
+        self.keywords = op.arg
+
+    def call_with_keywords(self, op: Op) -> None:
+        self.pop(1)  # their names, which the op before has loaded
+        self.keywords = self.ops[self.index - 1].arg
+        self.call(op)
+
+    def call_unpacked(self, op: Op) -> None:
+        """`f(*args, **kwargs)` is taken for `f(args, kwargs)`. `arg` is 1 if there are `kwargs`."""
+        self.call(op._replace(arg=1 + op.arg))
+
     def call(self, op: Op) -> None:
-        callee, *arguments = self.pop(op.arg + 1 + (op.name != "CALL"))
-        before = self.ops[self.index - 1]
-        keywords = before.arg if before.name == "KW_NAMES" or op.name == "CALL_KW" else ()
-        if op.name == "CALL_KW":
-            arguments.pop()  # the keywords' names
+        callee, *arguments = self.pop(1 + op.arg)
+        keywords, self.keywords = self.keywords, ()
         gets_a_logger = not {"getLogger", "get_logger"}.isdisjoint(self.code.co_names)
         following = self.ops[self.index + 1].name
         next_op = "" if following == "RETURN_VALUE" and not self.outermost else following
@@ -356,9 +364,8 @@ class _Scanner:
         self.index += op.arg
         operators = (each.arg for each in self.ops[self.index :] if each.name == "BINARY_OP")
         adds = next((each for each in operators if each.endswith("=")), None) == "+="
-        self.use(
-            self.pop_target(self.ops[self.index]), action=Action.ADD if adds else Action.CHANGE
-        )
+        target = self.pop_target(self.ops[self.index])
+        self.use(target, action=Action.ADD if adds else Action.CHANGE)
         self.push(*[None] * (op.arg + 1))
 
     def discard(self, op: Op) -> None:
@@ -391,7 +398,6 @@ def _is_forwarded(path: AccessPath, to: AccessPath) -> bool:
 
 
 _TABLE: dict[Callable[[_Scanner, Op], None], str] = {
-    _Scanner.skip: "KW_NAMES",
     _Scanner.flush: instructions.NOT_MODELLED,
     _Scanner.go: "JUMP_FORWARD JUMP_BACKWARD",
     _Scanner.branch: instructions.BRANCHES,
@@ -411,7 +417,10 @@ _TABLE: dict[Callable[[_Scanner, Op], None], str] = {
     _Scanner.extend: "LIST_APPEND LIST_EXTEND DICT_MERGE DICT_UPDATE",
     _Scanner.compare: "COMPARE_OP IS_OP CONTAINS_OP",
     _Scanner.negate: "UNARY_NOT",
-    _Scanner.call: "CALL CALL_KW CALL_FUNCTION_EX",
+    _Scanner.name_keywords: "KW_NAMES",
+    _Scanner.call: "CALL",
+    _Scanner.call_with_keywords: "CALL_KW",
+    _Scanner.call_unpacked: "CALL_FUNCTION_EX",
     _Scanner.enter: "BEFORE_WITH BEFORE_ASYNC_WITH LOAD_SPECIAL",
     _Scanner.swap: "SWAP",
     _Scanner.copy: "COPY",
