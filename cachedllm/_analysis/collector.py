@@ -105,7 +105,7 @@ class DependencyCollector:
         self.doubts.append("it reads an environment variable by a computed name")
 
     def written(self) -> dict[Location, Place]:
-        return {place.location: place for place in self.places if place.actions & WRITES}
+        return {place.location: place for place in self.places if place.is_written}
 
     def finish(self, subject: object, files: dict[str, int]) -> Dependencies:
         if self._environment:
@@ -117,10 +117,14 @@ class DependencyCollector:
         for at in self._reads.values():
             if self.has_own_logger and Action.LOG in at.place.actions:
                 at.place.actions |= Action.TEST
-            if not at.is_ignored:
-                self._note_doubts(at)
-            if why := _why_left_out(at):
-                left_out[at.name] = why
+            if at.is_ignored:
+                left_out[at.name] = "ignored"
+                continue
+            self._note_doubts(at)
+            if at.place.is_written and not at.place.is_read:
+                left_out[at.name] = "own state"
+            elif counts_as(type(at.value)) is Counts.NOTHING:
+                left_out[at.name] = "plumbing"
             else:
                 reads.append(self._to_read(at, written))
         self.doubts += text_doubts(self.libraries, self.literals)
@@ -166,7 +170,7 @@ class DependencyCollector:
 
     def _to_read(self, at: Route, written: dict[Location, Place]) -> Read:
         parts, cls = split_path(at.name), type(at.value)
-        counts, is_written = counts_as(cls), bool(at.place.actions & WRITES)
+        counts, is_written = counts_as(cls), at.place.is_written
         own_state = _own_state(at.place, written)
         if own_state and at.place.actions & (READS | Action.GLIMPSE):
             self.doubts.append(f"it uses all of {at.name}, which has its counter or log")
@@ -189,11 +193,7 @@ class DependencyCollector:
     def _lazy_variable(self, place: Place) -> LazyVariable | None:
         if not (place.get and _may_be_lazy(place)):
             return None
-        reached: set[object] = set()
-        pending: set[object] = {place}
-        while pending:
-            reached |= pending
-            pending = set().union(*map(self._needs.__getitem__, pending)) - reached
+        reached = self._needed_by(place)
         names = {at.name for at in self._reads.values() if not _may_be_lazy(at.place)}
         makers = [it for it, is_keyed in self._functions.items() if is_keyed and it in reached]
         first, *_, key = place.location
@@ -209,13 +209,14 @@ class DependencyCollector:
             is_shared=is_memoized or (is_global and Action.TEST in place.actions),
         )
 
-
-def _why_left_out(at: Route) -> str | None:
-    if at.is_ignored:
-        return "ignored"
-    if at.place.actions & WRITES and not at.place.actions & READS:
-        return "own state"
-    return "plumbing" if counts_as(type(at.value)) is Counts.NOTHING else None
+    def _needed_by(self, place: Place) -> set[object]:
+        """The functions that write it, those that they call, and the names of all their reads."""
+        reached: set[object] = set()
+        pending: set[object] = {place}
+        while pending:
+            reached |= pending
+            pending = set().union(*map(self._needs.__getitem__, pending)) - reached
+        return reached
 
 
 def _may_be_lazy(place: Place) -> bool:
@@ -232,7 +233,7 @@ def _own_state(place: Place, written: dict[Location, Place]) -> Paths:
         tuple(str(step[0] if type(step) is tuple else step) for step in location[depth:])
         for location, part in written.items()
         if location[:depth] == place.location != location
-        if not place.actions & READS or (Action.ADD in part.actions and type(part.value) is int)
+        if not place.is_read or part.is_counter
     )
 
 

@@ -97,13 +97,17 @@ def _is_known(pattern: Any) -> bool:
 
 def _matches(pattern: Any, result: Any) -> bool:
     cls = type(pattern)
+    if pattern is _UNKNOWN:
+        return True
+    if pattern is _SOME_ERROR:
+        return bool(result)
     if cls is _Opening:
         return isinstance(result, str) and result.startswith(pattern)
     if cls is _Instance:
         held = attributes(result) if type(result).__name__ == pattern.name else {}
         return _matches(pattern.fields, {k: held[k] for k in held.keys() & pattern.fields.keys()})
-    if cls is not type(result) or pattern is _UNKNOWN:
-        return pattern is _UNKNOWN or (pattern is _SOME_ERROR and bool(result))
+    if cls is not type(result):
+        return False
     if cls is dict:
         return pattern.keys() == result.keys() and all(
             _matches(pattern[k], result[k]) for k in result

@@ -24,6 +24,7 @@ from cachedllm._analysis.places import attempt
 from cachedllm._providers.libraries import is_sdk
 from cachedllm._support.attributes import instance_dict
 from cachedllm._support.origins import (
+    declares,
     is_users,
     is_users_class,
     is_users_function,
@@ -89,10 +90,10 @@ def has_own_attributes(value: object) -> bool:
 def has_items(value: object) -> bool:
     """Whether `get` on it is a look-up, quick and without side effects."""
     cls = type(value)
-    if is_users_class(cls) or class_member(cls, "sections") is not UNSET:  # as a ConfigParser has
+    if is_users_class(cls) or declares(cls, "sections"):  # as a ConfigParser has
         return False
     if package(cls.__module__) in _WEB:
-        return class_member(cls, "get") is not UNSET
+        return declares(cls, "get")
     return cls is ContextVar or (issubclass(cls, Mapping) and counts_as(cls) is not Counts.OPAQUE)
 
 
@@ -129,12 +130,15 @@ def _is_harmless(hook: object) -> bool:
     return top in _HARMLESS or is_sdk(top)
 
 
+def _is_descriptor(member: object) -> bool:
+    return declares(type(member), "__get__")
+
+
 def _computes(member: object) -> bool:
     """Whether reading this member of a class runs code that is not harmless."""
     if is_a(member, PROPERTIES):
         return not _is_harmless(_function_of(member))
-    is_descriptor = class_member(type(member), "__get__") is not UNSET
-    return is_descriptor and not is_code(member) and not _is_harmless(type(member))
+    return _is_descriptor(member) and not is_code(member) and not _is_harmless(type(member))
 
 
 def is_loaded_field(owner: object, name: str) -> bool:
@@ -143,15 +147,19 @@ def is_loaded_field(owner: object, name: str) -> bool:
     return _computes(member) and not is_users_class(type(member)) and name in instance_dict(owner)
 
 
+def _has_hook(cls: type, name: str) -> bool:
+    """Whether it has a `__getattr__` or the like that is not harmless."""
+    is_settings = cls.__name__ == "LazySettings"  # Django's only looks in the settings module
+    hook = class_member(cls, name)
+    return hook is not UNSET and not (is_settings or _is_harmless(hook))
+
+
 def _runs_code(owner: Any, name: str) -> bool:
     cls = type(owner)
     member = class_member(class_of(owner), name)
     is_missing = member is UNSET and name not in instance_dict(owner)
-    hooks = ("__getattribute__", "__getattr__") if is_missing else ("__getattribute__",)
-    if cls.__name__ != "LazySettings":  # Django's, whose hooks only look in the settings module
-        for hook in (class_member(cls, each) for each in hooks):
-            if hook is not UNSET and not _is_harmless(hook):
-                return True
+    if _has_hook(cls, "__getattribute__") or (is_missing and _has_hook(cls, "__getattr__")):
+        return True
     return _computes(member) and not is_loaded_field(owner, name)
 
 
@@ -200,9 +208,9 @@ def _is_declared(cls: type, name: str, member: object) -> bool:
         is_generated = code.co_filename.startswith(("<string", "<attrs"))
         return not is_generated or cls.__name__ in code.co_qualname
     if is_code(member):
-        return not (name.startswith("_") and class_member(cls, "_fields") is not UNSET)
-    is_descriptor = class_member(type(member), "__get__") is not UNSET
-    return not issubclass(cls, enum.Enum) and (is_users_class(type(member)) or not is_descriptor)
+        return not (name.startswith("_") and declares(cls, "_fields"))
+    is_machinery = _is_descriptor(member) and not is_users_class(type(member))  # such as a slot
+    return not (issubclass(cls, enum.Enum) or is_machinery)
 
 
 def hidden_defaults(cls: type) -> list[object]:

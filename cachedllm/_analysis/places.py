@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 from cachedllm._analysis.dependencies import Fetch, Getter, Pin
-from cachedllm._bytecode.paths import Action
+from cachedllm._bytecode.paths import READS, WRITES, Action
 from cachedllm.scope import UNSET
 
 Location = tuple[object, ...]  # the same for one place in every pass of the analysis
@@ -22,6 +22,19 @@ class Place:
     get: Getter | None = None  # None for a constant
     actions: Action = NO_ACTION
     is_pinned: bool = False  # the analysis holds only while this very object is there
+
+    @property
+    def is_read(self) -> bool:
+        """Other than to log it, or to take its `len`."""
+        return bool(self.actions & READS)
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.actions & WRITES)
+
+    @property
+    def is_counter(self) -> bool:
+        return Action.ADD in self.actions and type(self.value) is int
 
 
 class Places:
@@ -68,12 +81,13 @@ class Places:
         constants: list[object] = [None] * len(self._all)
         steps, pins = [], []
         for place in list(self)[1:]:
-            if place.get and not place.is_pinned:
-                steps.append((place.index, place.owner, place.get, type(place.value)))
-                continue
-            constants[place.index] = place.value
-            if place.get:
+            if place.get is None:
+                constants[place.index] = place.value
+            elif place.is_pinned:
+                constants[place.index] = place.value
                 pins.append((place.owner, place.get, place.value))
+            else:
+                steps.append((place.index, place.owner, place.get, type(place.value)))
         if self.instance.is_pinned:  # a class, in a class method
             pins.append((0, lambda instance: instance, self.instance.value))
         return tuple(constants), tuple(steps), tuple(pins)

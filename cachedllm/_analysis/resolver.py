@@ -59,21 +59,22 @@ class PathResolver:
             return self._environment(at, steps, action)
         if not steps or at.place.location in self._written:
             return self._arrive(at, steps, action)
-        if steps[0].kind == "get" and objects.users_function(at.value):  # a `getenv` of their own
-            return self._arrive(at, (), Action.CALL)
-        if steps[0].kind == "get" and not objects.has_items(at.value):  # a method of that name
-            steps, action = (Step("attr", "get"),), Action.CALL
         if steps[0].kind == "attr":
             return self._attribute(at, steps, action)
+        if steps[0].kind == "get" and not objects.has_items(at.value):
+            return self._call_of_get(at)
         return self._item(at, steps, action)
+
+    def _call_of_get(self, at: Route) -> Lead | None:
+        """What the scanner took for a look-up is a `getenv` of the user's, or a method `get`."""
+        if objects.users_function(at.value):
+            return self._arrive(at, (), Action.CALL)
+        return self._attribute(at, (Step("attr", "get"),), Action.CALL)
 
     def _proxy(self, at: Route, steps: Steps, action: Action) -> Lead | None:
         """Flask's `request` and the like. One that calls a function could run anything."""
-        if type(attributes(at.value)["_LocalProxy__wrapped"]) in (
-            FunctionType,
-            MethodType,
-            partial,
-        ):
+        wrapped = attributes(at.value)["_LocalProxy__wrapped"]
+        if type(wrapped) in (FunctionType, MethodType, partial):
             fix = "Pass what it needs of that as an argument"
             self._found.obstacle = Obstacle(f"it uses {at.name}, a proxy for a function", fix)
             return None
@@ -119,9 +120,8 @@ class PathResolver:
             place = places.attribute(parent, name)
         self._found.libraries |= library_names(class_of(owner))
         if objects.is_bound(place.value, owner) and place.location not in self._written:
-            places.pin(
-                places.step(parent, f"{name}()", lambda it: getattr(it, name).__self__ is it)
-            )
+            is_bound = places.step(parent, f"{name}()", lambda it: getattr(it, name).__self__ is it)
+            places.pin(is_bound)
             return self._method(at.to(place, full), at)
         return self.resolve(at.to(place, full), steps[1:], action)
 
@@ -130,9 +130,8 @@ class PathResolver:
         place = self._places.attribute(self._places.constant(type(at.value)), str(steps[0].key))
         member, rest = at.to(place, spell(at.name, steps[0])), steps[1:]
         if not is_a(member.value, property) or (action & WRITES and not rest):
-            return self._method(
-                member._replace(returns=ADDED if action is Action.ADD else PASSED), at
-            )
+            returns = ADDED if action is Action.ADD else PASSED
+            return self._method(member._replace(returns=returns), at)
         getter = member.to(self._places.attribute(place, "fget"))
         returns = Continuation(rest, Action.TEST if Action.LOG in action else action)
         return self._method(getter._replace(returns=returns), at)

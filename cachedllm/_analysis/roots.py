@@ -28,18 +28,22 @@ class Roots:
 
     def start(self, at: Route, path: AccessPath, is_top: bool) -> Route | None:
         """None if it begins inside the call itself, or at a builtin."""
-        if path.root == "closure":
-            return self.closure(at, path.name)
-        if path.root == "super":
-            return None
-        if path.root == "parameter":
-            if (path.name,) not in at.ignored:  # it may be a `Path`, or a date
-                self.found.libraries.add(dotted(doubts.member_name(), path.steps))
-            return None if is_top else self._default(at, path.name)
-        at = at._replace(is_personal=False)
-        if path.root == "import":
-            return self._imported(at, path)
-        place, name = self.places.variable(at.value.__globals__, path.name), path.name
+        shared = at._replace(is_personal=False)
+        match path.root:
+            case "closure":
+                return self.closure(at, path.name)
+            case "global":
+                return self._global(shared, path.name)
+            case "import":
+                return self._imported(shared, path)
+            case "parameter":
+                if (path.name,) not in at.ignored:  # it may be a `Path`, or a date
+                    self.found.libraries.add(dotted(doubts.member_name(), path.steps))
+                return None if is_top else self._default(shared, path.name)
+        return None  # `super()`, with no instance to go on from
+
+    def _global(self, at: Route, name: str) -> Route | None:
+        place = self.places.variable(at.value.__globals__, name)
         # IPython gives each notebook an `open` of its own.
         if (place.value is not UNSET and name != "open") or not hasattr(builtins, name):
             return at.to(place, name, "global variable")
@@ -59,14 +63,13 @@ class Roots:
         positional = code.co_varnames[: code.co_argcount]
         optional = positional[len(positional) - len(function.__defaults__ or ()) :]
         if name in optional:
-            place = self.places.item(
-                self.places.attribute(at.place, "__defaults__"), optional.index(name)
-            )
+            defaults = self.places.attribute(at.place, "__defaults__")
+            place = self.places.item(defaults, optional.index(name))
         elif name in (function.__kwdefaults__ or ()):
             place = self.places.item(self.places.attribute(at.place, "__kwdefaults__"), name)
         else:
             return None
-        return at.to(place, name, "default argument")._replace(is_personal=False)
+        return at.to(place, name, "default argument")
 
     def _imported(self, at: Route, path: AccessPath) -> Route | None:
         """A library is not imported for this: the body may be putting that off for a reason."""
