@@ -160,6 +160,9 @@ class _Finder:
 
     def whole_module(self, at: Route) -> Visit:
         self.places.pin_size(at.value)
-        for name in sorted(namespace := vars(at.value)):
+        namespace = vars(at.value)
+        if "__getattr__" in namespace:  # which format 1 does not key
+            self.found.doubts.append(f"it uses {at.name}, a module that computes its attributes")
+        for name in sorted(namespace):
             if not name.startswith("__"):
                 yield Walk(at.to(self.places.variable(namespace, name), name, "global variable"))
