@@ -79,6 +79,9 @@ def _doubt(run: FinishedRun) -> str | None:
         return doubt or active.forbidden
     if run.traffic.sent_the_time and _CLOCKS.intersection(map(package, owner.snapshot.libraries())):
         return "one of its requests holds the current date or time"
+    has_stopped_asking = owner.call.function.asks_over_http and not run.traffic.asked_model
+    if has_stopped_asking and owner.snapshot.uses_provider():
+        return "it asked no model this time, so a fake may have answered"
     if active.inner.not_whole:
         return f"it calls {active.inner.not_whole[0]}, which was not stored whole"
     unfit = adapters.unfit()

@@ -254,7 +254,10 @@ def test_a_frozen_clock_that_is_imported_by_name_is_still_the_calendar(define):
         assert repeat(ask) == ("hit", True)
 
 
-def test_a_fake_on_a_client_in_a_script_does_not_answer_for_the_real_one(python, provider):
+@pytest.mark.parametrize("real_calls", [0, 1])
+def test_a_fake_on_a_client_in_a_script_does_not_answer_for_the_real_one(
+    python, provider, real_calls
+):
     script = f"""
         import sys, types, openai
         from cachedllm import cached_llm_call
@@ -265,13 +268,15 @@ def test_a_fake_on_a_client_in_a_script_does_not_answer_for_the_real_one(python,
         def ask(text):
             return client.responses.create(model="m", input=text).id
 
+        for _ in range({real_calls}):
+            ask("earlier")
         client.responses.create = lambda **request: types.SimpleNamespace(id="fake")
         assert ask("q") == "fake"
         del client.responses.create
         assert ask("q") != "fake"
     """
     python(script)
-    assert provider.count == 1
+    assert provider.count == 1 + real_calls
 
 
 def test_a_library_upgrade_runs_the_function_and_pays_only_if_it_asks_otherwise(
