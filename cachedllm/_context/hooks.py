@@ -100,7 +100,7 @@ def _on_new_pool(init: Function, pool: object, args: Arguments, kwargs: Keywords
 
 
 def unless_unrelated(plain: FunctionType, hooked: Any) -> Function:
-    """The gate that lets a thread or a thread pool's job pass, if no block or call is involved."""
+    """The gate that lets a thread, a job or a request pass, if no block or call is involved."""
 
     @wraps(hooked)
     def gate(self: object, /, *args: object, **kwargs: object) -> object:

@@ -8,6 +8,7 @@ call ours. Two threads may also install at once, since nothing here takes a lock
 gevent or Ctrl-C could leave held. So a wrapper must bear being run twice for one call.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -98,7 +99,8 @@ def _wrap_innermost(owner: object, name: str, target: Callable[..., object], pat
     while type(target) is wrapt.FunctionWrapper:
         owner, name, target = target, "__wrapped__", target.__wrapped__
     patched: object = wrapt.FunctionWrapper(target, patch.wrapper)
-    if patch.gate and type(target) is FunctionType:  # a mock would not be given its instance
+    # A gate would give a mock its instance, and would hide that a method is async.
+    if patch.gate and type(target) is FunctionType and not inspect.iscoroutinefunction(target):
         patched = patch.gate(target, patched)
     wrapt.apply_patch(owner, name, patched)
 

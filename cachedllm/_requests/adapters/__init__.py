@@ -4,8 +4,10 @@ To add a stack, subclass `base.Adapter` in a new file, list its patches below, a
 `STACKS` in `tests/requests/stacks.py`.
 """
 
+from dataclasses import replace
 from functools import cache
 
+from cachedllm._context.hooks import unless_unrelated
 from cachedllm._support.patches import PatchSet
 
 
@@ -14,7 +16,8 @@ def _patches() -> PatchSet:
     """Imported at the first miss: a program that only hits needs no adapter, nor `http.client`."""
     from cachedllm._requests.adapters import aiohttp, httpx, urllib, urllib3
 
-    return PatchSet([*httpx.PATCHES, *urllib3.PATCHES, *aiohttp.PATCHES, *urllib.PATCHES])
+    patches = *httpx.PATCHES, *urllib3.PATCHES, *aiohttp.PATCHES, *urllib.PATCHES
+    return PatchSet(replace(patch, gate=unless_unrelated) for patch in patches)
 
 
 def install() -> None:
