@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.peers import CACHES
+from benchmarks.peers import CACHES, forget_reads
 from benchmarks.tables import figure, header, row
 from cachedllm import configure
 from tests.support.servers import redis_server
@@ -75,7 +75,7 @@ def time_round(function, batch, threads):
 def take_turn(name, function, workload, round_number):
     """µs a call. The first round fills the store, and the rest must not run the function."""
     if workload.is_first:
-        asyncio.run(call_all(function, [workload.request(random.Random(f"other {round_number}"))]))
+        forget_reads()
     batch = requests(workload, round_number)
     before = len(workloads.runs), workloads.provider.count
     with workload.around() if name == "cachedllm" else contextlib.nullcontext():

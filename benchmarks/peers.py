@@ -34,6 +34,14 @@ def cachedllm(directory):
     return cached_llm_call(store=directory, ttl=3600)
 
 
+def forget_reads():
+    """Make cachedllm's next hits first ones, as after a restart: it remembers repeated reads."""
+    from cachedllm._entries.reader import _readers
+
+    for reader in _readers.values():
+        reader._forget()
+
+
 def diskcache(directory):
     import diskcache
 

@@ -15,6 +15,7 @@ import httpx2
 import openai
 
 from benchmarks.inputs import conversation
+from benchmarks.peers import forget_reads
 
 TURN_SECONDS = 0.05
 
@@ -166,17 +167,13 @@ def hit(cache, job, url, folder, stored):
 
 @contextlib.contextmanager
 def first_hit(cache, job, url, folder, stored):
-    """A write before each call, so that cachedllm remembers nothing that it has read."""
-    from cachedllm.stores import DiskStore
-
-    store = DiskStore(folder)
     with hit(cache, job, url, folder, stored) as time_a_hit:
 
-        def after_a_write(seed):
-            store.set("other", os.urandom(8), None)
+        def from_disk(seed):
+            forget_reads()
             return time_a_hit(seed)
 
-        yield after_a_write
+        yield from_disk
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ class Workload:
     is_method: bool = False
     threads: int = 1
     misses: bool = False
-    is_first: bool = False  # a write before each round makes cachedllm forget what it has read
+    is_first: bool = False  # cachedllm forgets what it has read before each round
 
 
 def say(messages, model):

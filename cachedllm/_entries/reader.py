@@ -1,18 +1,18 @@
-"""Reads a store's entries, and remembers them until the store next changes.
+"""Reads a store's entries, and remembers those that are read again and again.
 
 Fetching and checking an entry is a third of a small hit. A disk store can say, far more cheaply,
 whether any process has written to it.
 
 Invariant: an entry is given from memory only while the store has the revision that it had before
-that entry was read, and only within the entry's own TTL. So it is what the store would give.
+that entry was read, and only within the entry's own TTL. So it is what the store would give. Each
+row carries its own revision, so threads need no lock.
 
-Trade-off: any write forgets everything. That suits a rerun, and does nothing for a store that is
-always being written to.
+Trade-off: any write forgets everything, so this does nothing for a store that is always being
+written to. An entry is remembered only at its second read, or every first hit would pay for this.
 """
 
 import math
 import time
-from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from cachedllm._entries.entry import Entry, parse
@@ -22,41 +22,39 @@ from cachedllm.stores._resilient import ResilientStore
 Row = tuple[bytes | None, Entry | None]  # what an address holds, and the entry in that, if any
 
 _MOST_BYTES = 16 * 2**20
-_OVERHEAD = 500  # bytes for each entry
-
-
-@dataclass(slots=True)
-class _Memory:
-    """What was read under one revision. It is replaced and not cleared, so it needs no lock."""
-
-    revision: bytes | None
-    rows: dict[str, tuple[Row, float]] = field(default_factory=dict)  # and when each expires
-    size: int = 0
-
-    def add(self, data: bytes, entry: Entry) -> None:
-        self.size += len(data) + _OVERHEAD
-        if self.size <= _MOST_BYTES:
-            expiry = entry.created / MICROSECONDS + (entry.ttl or math.inf)
-            self.rows[entry.address] = (data, entry), expiry
+_OVERHEAD = 250  # bytes for each address
 
 
 class EntryReader:
     def __init__(self, store: ResilientStore) -> None:
         self._store = store
-        self._memory = _Memory(None)
+        self._forget()
 
     def read(self, address: str) -> Row:
         """Raises StoreError."""
-        revision, memory = self._store.revision(), self._memory
-        if revision != memory.revision:
-            memory = self._memory = _Memory(revision)
-        elif (known := memory.rows.get(address)) and time.time() < known[1]:
-            return known[0]
+        revision = self._store.revision() if address in self._seen else None
+        if known := self._remembered.get(address):
+            row, read_at, expiry = known
+            if read_at == revision and time.time() < expiry:
+                return row
+            self._forget()
         data = self._store.get(address)
         entry = parse(address, data)
-        if revision and data and entry:
-            memory.add(data, entry)
+        if data and entry:
+            self._seen.add(address)
+            self._size += _OVERHEAD
+            if revision:
+                expiry = entry.created / MICROSECONDS + (entry.ttl or math.inf)
+                self._remembered[address] = (data, entry), revision, expiry
+                self._size += len(data)
+            if self._size > _MOST_BYTES:
+                self._forget()
         return data, entry
+
+    def _forget(self) -> None:
+        self._seen: set[str] = set()
+        self._remembered: dict[str, tuple[Row, bytes, float]] = {}
+        self._size = 0
 
 
 _readers: WeakValueDictionary[int, EntryReader] = WeakValueDictionary()
