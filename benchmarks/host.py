@@ -17,7 +17,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 
-from benchmarks.tables import figure, header, row
+from benchmarks.tables import figure, header, on_one_core, row
 
 JOBS = 200
 DOCUMENT = {"rows": [{"id": number, "tags": ["a", "b"]} for number in range(5)]}
@@ -33,6 +33,7 @@ def nothing(*args):
 
 
 def prepare(with_hooks):
+    opened.enter_context(on_one_core())  # or waking a thread on the other would drown the rest
     block = nullcontext()
     if with_hooks:
         from cachedllm import cache_context, cached_llm_call, configure

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 import random
 import sqlite3
 import statistics
@@ -16,6 +15,7 @@ import openai
 
 from benchmarks.inputs import conversation
 from benchmarks.peers import forget_reads
+from benchmarks.tables import on_one_core
 
 TURN_SECONDS = 0.05
 
@@ -227,17 +227,3 @@ def take_turn(seeds):
 
 def finish():
     opened.close()
-
-
-@contextlib.contextmanager
-def on_one_core():
-    """The same for every worker, as one core may be slower than another."""
-    if not hasattr(os, "sched_setaffinity"):
-        yield
-        return
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)

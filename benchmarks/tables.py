@@ -1,5 +1,7 @@
-"""What every table shares: the command's options, and Markdown."""
+"""What every table shares: the command's options, Markdown, and a steady core."""
 
+import contextlib
+import os
 from typing import NamedTuple
 
 
@@ -29,3 +31,17 @@ def figure(value):
     if value is None:
         return "n/a"
     return f"{value:,.1f}" if abs(value) < 100 else f"{value:,.0f}"
+
+
+@contextlib.contextmanager
+def on_one_core():
+    """The same for every worker, as one core may be slower than another."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)

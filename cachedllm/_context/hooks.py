@@ -140,6 +140,18 @@ def _on_callback(add: Function, future: object, args: Arguments, kwargs: Keyword
     return add(*map(_in_this_state, (*args, *kwargs.values())))
 
 
+def _callback_gate(plain: FunctionType, hooked: Any) -> Function:
+    """Every callback needs its state, but one from outside any block can do without wrapt."""
+
+    @wraps(hooked)
+    def gate(self: object, fn: Function) -> object:
+        if CURRENT.get() is ROOT:
+            return plain(self, partial(_run_at_root, fn))
+        return hooked.__get__(self)(fn)
+
+    return gate
+
+
 def _on_new_result(init: Function, result: object, args: Arguments, kwargs: Keywords) -> object:
     """A `multiprocessing` pool's callbacks, which run in a thread of that pool's."""
     if not hasattr(args[0], _TOUCHED):
@@ -243,7 +255,7 @@ if hasattr(os, "register_at_fork"):
 _PATCHES = PatchSet(
     [
         Patch("threading", "Thread.start", _on_thread_start, unless_unrelated),
-        Patch("concurrent.futures._base", "Future.add_done_callback", _on_callback),
+        Patch("concurrent.futures._base", "Future.add_done_callback", _on_callback, _callback_gate),
         Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _on_job, unless_unrelated),
         Patch("concurrent.futures.thread", "ThreadPoolExecutor.map", _on_map),
         Patch("concurrent.futures.process", "ProcessPoolExecutor.submit", _on_job),
