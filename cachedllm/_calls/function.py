@@ -58,7 +58,7 @@ class Function:
         self.made_classes: dict[str, type] = {}  # that it has returned, and no module holds
         self.gives_awaitables = False  # although it is a plain function
         self.asks_over_http = False  # a model request has been seen inside it
-        self.has_run_unseen = False  # it has run, and none has
+        self.has_run_unseen = False  # it has run, but no model request has ever been seen
         self.runs_by_request = False  # its latest run asked a model, and had a doubt
         self.settled_notes: set[Hashable] = set()  # that a free run would leave as they are
         self._warned: dict[object, object] = {}

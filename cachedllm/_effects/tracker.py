@@ -58,8 +58,9 @@ class Effects:
             audit.install()
 
     def close(self) -> None:
-        """The call has ended."""
-        self._depend_on_memoized()
+        """The call has ended. It depends on what its memoizers have read, now or earlier."""
+        for code, _ in self._memoizers:
+            self._depend(_memoized_files.get(code, {}).copy())
         self._open = False
 
     def _and_outer(self) -> Iterator[Effects]:
@@ -92,10 +93,6 @@ class Effects:
         """Take on the files of an inner call's entry that hit."""
         self._depend({(locate(name, root), is_text(content)): content for name, content in files})
 
-    def _depend_on_memoized(self) -> None:
-        for code, _ in self._memoizers:
-            self._depend(_memoized_files.get(code, {}).copy())
-
     def _depend(self, files: _Files) -> None:
         """What was read first counts, so that a change during the call is a miss later."""
         for each in self._and_outer():
@@ -103,8 +100,7 @@ class Effects:
                 each._read.setdefault(file, content)
 
     def files(self) -> list[list[object]]:
-        """The records for the entry. A file that the call wrote is not among its inputs."""
-        self._depend_on_memoized()
+        """The records for the entry, after `close`. A file that the call wrote is no input."""
         records: list[list[object]] = []
         for (path, _), seen in sorted(self._read.copy().items()):
             content = self._without_own_files(path, seen)
