@@ -1,5 +1,6 @@
 """What a function gives when it has caught an exception."""
 
+import inspect
 from collections.abc import Iterable
 from functools import lru_cache
 from types import CodeType
@@ -45,6 +46,13 @@ def yields_in_except(code: CodeType) -> frozenset[int]:
         if ops[index].name == "YIELD_VALUE"
         for offset in range(ops[index].offset, ops[index + 1].offset)
     )
+
+
+@lru_cache(1024)
+def delegates(code: CodeType) -> bool:
+    """Whether it is a plain generator that may `yield from` another."""
+    is_plain = code.co_flags & inspect.CO_GENERATOR
+    return bool(is_plain) and any(op.name == "SEND" for op in listing(code).ops)
 
 
 def _in_except(code: CodeType) -> set[int]:

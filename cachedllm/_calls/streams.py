@@ -8,7 +8,7 @@ from typing import Any
 from cachedllm._calls.call import Call
 from cachedllm._calls.execution import Execution
 from cachedllm._calls.key import class_finder
-from cachedllm._calls.policy import DRIVEN, StreamJudge, unjudged
+from cachedllm._calls.policy import DRIVEN, Candidate, StreamJudge, unjudged
 from cachedllm._context.flows import End, Flow, Source
 from cachedllm._streams.objects import StreamForm, is_in_except_block, may_yield_in_except, present
 from cachedllm._streams.replay import Replay
@@ -25,7 +25,8 @@ async def record(
         await execution.finish(execution.judge(stream), driver)
         return stream
     execution.hand_over_stream(is_sent=form.is_sdks and execution.traffic.has_requests)
-    return _present(execution.call, Recording(execution, stream, form, awaited), form, stream)
+    kind = Recording if execution.may_be_whole or may_yield_in_except(stream) else LiveStream
+    return _present(execution.call, kind(execution, stream, form, awaited), form, stream)
 
 
 def replay(call: Call, values: list[object], stored_form: Sequence[Any]) -> object:
@@ -38,64 +39,75 @@ def _present(call: Call, flow: Flow, form: StreamForm, original: object = None) 
     return flow if call.function.is_generator else present(flow, form, original)
 
 
-class Recording:
+class LiveStream(Source):
     """Passes each chunk on as it arrives, and ends the execution when the stream ends."""
 
     def __init__(self, execution: Execution, stream: object, form: StreamForm, awaited: bool):
+        super().__init__(stream, form.is_async, execution.runner)
         self._execution, self._awaited = execution, awaited
-        self._source = Source(stream, form.is_async, execution.runner)
         self._driver = AWAITING if form.is_async else BLOCKING
+        self._resumed = ticks()
+
+    async def end(self, returned: object) -> None:
+        if self.stream is not None:
+            self._count_time()
+            await super().close()
+            candidate = self._candidate(returned)
+            await self._execution.finish(candidate, self._driver, awaited=self._awaited)
+
+    async def close(self, error: BaseException | None = None) -> None:
+        if self.stream is None:
+            return
+        try:
+            await super().close()
+            await self._execution.active.requests.hang_up(can_await=self.is_async)
+        finally:
+            await self._execution.fail(GeneratorExit() if error is None else error, self._driver)
+
+    def _candidate(self, returned: object) -> Candidate:
+        return unjudged(is_fallback=False)
+
+    def _count_time(self) -> None:
+        began, self._resumed = self._resumed, ticks()
+        self._execution.seconds += self._resumed - began
+
+
+class Recording(LiveStream):
+    """Also looks at each chunk, and leaves the reader's pauses out of the time that it took."""
+
+    def __init__(self, execution: Execution, stream: object, form: StreamForm, awaited: bool):
+        super().__init__(execution, stream, form, awaited)
         finder = partial(class_finder, execution.call, execution.key)
         self._judge = StreamJudge(form, finder) if execution.may_be_whole else None
         self._may_fall_back = may_yield_in_except(stream)
         self._fell_back = False
-        self._is_over = False
 
-    async def step(self, sent: object = None, thrown: BaseException | None = None) -> object:
-        if self._is_over:
-            return End()
-        judge, began = self._judge, ticks()
-        if judge and not (sent is None and thrown is None):
-            judge.add_veto(DRIVEN)
-        try:
-            chunk = await self._source.step(sent, thrown)
-        except BaseException as error:
-            await self._break_off(error)
-            raise
-        self._execution.seconds += ticks() - began
-        if isinstance(chunk, End):
-            await self._finish(chunk.value)
-            return chunk
-        stream = self._source.stream  # to look at a frame takes longer than all the rest of a step
-        if self._may_fall_back or getattr(stream, "gi_yieldfrom", None) is not None:
-            self._fell_back |= is_in_except_block(stream)
-        if judge:
-            judge.add(chunk)
+    def step(self, sent: object = None, thrown: BaseException | None = None) -> object:
+        self._resumed = ticks()
+        return self._record(super().step(sent, thrown))
+
+    async def async_step(self, sent: object = None, thrown: BaseException | None = None) -> object:
+        self._resumed = ticks()
+        return self._record(await super().async_step(sent, thrown))
+
+    def _record(self, chunk: object) -> object:
+        if type(chunk) is not End:
+            self._count_time()
+            if self._may_fall_back:
+                self._fell_back |= is_in_except_block(self.stream)
+            if self._judge:
+                self._judge.add(chunk)
         return chunk
 
-    async def close(self) -> None:
-        await self._break_off(GeneratorExit())
-
-    async def _finish(self, returned: object) -> None:
-        self._is_over = True
-        execution = self._execution
-        await self._source.close()
-        candidate = unjudged(self._fell_back)
+    async def driven(self) -> Flow:
         if self._judge:
-            candidate = self._judge.conclude(
-                returned, self._fell_back, execution.traffic.asked_model
-            )
-        await execution.finish(candidate, self._driver, awaited=self._awaited)
+            self._judge.add_veto(DRIVEN)
+        return self
 
-    async def _break_off(self, error: BaseException) -> None:
-        if self._is_over:
-            return
-        self._is_over = True
-        try:
-            await self._source.close()
-            await self._execution.active.requests.hang_up(can_await=not self._driver.blocks)
-        finally:
-            await self._execution.fail(error, self._driver)
+    def _candidate(self, returned: object) -> Candidate:
+        if self._judge is None:
+            return unjudged(self._fell_back)
+        return self._judge.conclude(returned, self._fell_back, self._execution.traffic.asked_model)
 
 
 async def _run_after_all(call: Call, form: StreamForm) -> Source:

@@ -295,7 +295,7 @@ class ContextRunner:
         if self._open_scopes:
             OPEN_SCOPES.update(self._open_scopes)
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         state = CURRENT.get()
         try:
             CURRENT.reset(self._token)

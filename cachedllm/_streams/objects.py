@@ -4,8 +4,8 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from typing import NamedTuple, Self
 
-from cachedllm._bytecode.outcomes import yields_in_except
-from cachedllm._context.flows import End, Flow, as_generator
+from cachedllm._bytecode.outcomes import delegates, yields_in_except
+from cachedllm._context.flows import Flow, as_generator
 from cachedllm._providers.libraries import is_sdk
 from cachedllm._support.drivers import finish
 from cachedllm._support.origins import find, is_users, package
@@ -42,9 +42,9 @@ def stream_form(result: object, awaited: bool) -> StreamForm | None:
 
 
 def may_yield_in_except(stream: object) -> bool:
-    """Whether it is a generator with a `yield` inside an `except` block of its own."""
+    """Whether it is a generator with a `yield` inside an `except` block, or a `yield from`."""
     code = getattr(stream, "gi_code", None) or getattr(stream, "ag_code", None)
-    return bool(code and yields_in_except(code))
+    return bool(code and (yields_in_except(code) or delegates(code)))
 
 
 def is_in_except_block(stream: object) -> bool:
@@ -67,14 +67,15 @@ def present(flow: Flow, form: StreamForm, original: object = None) -> object:
     if not name:
         return as_generator(flow, is_async)
     cls = find(module, name) if original is None else original.__class__
-    return (AsyncStream if is_async else Stream)(flow, cls, original)
+    return (AsyncStream if is_async else Stream)(flow, is_async, cls, original)
 
 
 class _StreamProxy:
     """Passes for an SDK's stream. On a miss, the original answers for all but iterating."""
 
-    def __init__(self, flow: Flow, cls: object, original: object) -> None:
+    def __init__(self, flow: Flow, is_async: bool, cls: object, original: object) -> None:
         self._flow, self._cls, self._original = flow, cls, original
+        self._chunks = as_generator(flow, is_async)  # an event loop closes an abandoned async one
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -92,10 +93,7 @@ class Stream(_StreamProxy):
         return self
 
     def __next__(self) -> object:
-        chunk = finish(self._flow.step())
-        if type(chunk) is End:
-            raise StopIteration
-        return chunk
+        return next(self._chunks)
 
     def close(self) -> None:
         finish(self._flow.close())
@@ -110,10 +108,6 @@ class Stream(_StreamProxy):
 
 
 class AsyncStream(_StreamProxy):
-    def __init__(self, flow: Flow, cls: object, original: object) -> None:
-        super().__init__(flow, cls, original)
-        self._chunks = as_generator(flow, True)  # which the event loop closes, if it is abandoned
-
     def __aiter__(self) -> AsyncIterator[object]:
         return self
 
