@@ -20,6 +20,7 @@ JSON = {"Content-Type": "application/json"}
 class Got(NamedTuple):
     status: int
     content_type: str
+    owner: str | None  # the header X-Owner
     url: str
     body: bytes
 
@@ -103,8 +104,8 @@ class Httpx(Stack):
         return self.library.Client(**self.options())
 
     def got(self, response):
-        kind = response.headers["Content-Type"]
-        return Got(response.status_code, kind, str(response.url), response.content)
+        kind, owner = response.headers["Content-Type"], response.headers.get("X-Owner")
+        return Got(response.status_code, kind, owner, str(response.url), response.content)
 
     def post(self, url, body):
         return self.got(self.client.post(url, content=body, headers=JSON))
@@ -150,8 +151,8 @@ class Aiohttp(AsyncStack):
 
     async def apost(self, url, body):
         async with self.client.post(url, data=body, headers=JSON) as response:
-            kind = response.content_type
-            return Got(response.status, kind, str(response.url), await response.read())
+            kind, owner = response.content_type, response.headers.get("X-Owner")
+            return Got(response.status, kind, owner, str(response.url), await response.read())
 
     async def astream(self, url, body, on_line):
         async with self.client.post(url, data=body, headers=JSON) as response:
@@ -172,8 +173,8 @@ class Requests(Stack):
 
     def post(self, url, body):
         response = self.client.post(url, body, headers=JSON, timeout=self.timeout)
-        kind = response.headers["Content-Type"]
-        return Got(response.status_code, kind, response.url, response.content)
+        kind, owner = response.headers["Content-Type"], response.headers.get("X-Owner")
+        return Got(response.status_code, kind, owner, response.url, response.content)
 
     def stream(self, url, body, on_line):
         with self.client.post(url, body, headers=JSON, timeout=self.timeout, stream=True) as got:
@@ -189,8 +190,8 @@ class Urllib3(Stack):
 
     def post(self, url, body):
         response = self.client.request("POST", url, body=body)
-        kind = response.headers["Content-Type"]
-        return Got(response.status, kind, response.geturl(), response.data)
+        kind, owner = response.headers["Content-Type"], response.headers.get("X-Owner")
+        return Got(response.status, kind, owner, response.geturl(), response.data)
 
     def stream(self, url, body, on_line):
         with self.client.request("POST", url, body=body, preload_content=False) as response:
@@ -217,8 +218,8 @@ class Urllib(Stack):
 
     def post(self, url, body):
         with self.send(url, body) as response:
-            kind = response.headers["Content-Type"]
-            return Got(response.status, kind, response.url, response.read())
+            kind, owner = response.headers["Content-Type"], response.headers.get("X-Owner")
+            return Got(response.status, kind, owner, response.url, response.read())
 
     def stream(self, url, body, on_line):
         with self.send(url, body) as response:

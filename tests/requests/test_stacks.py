@@ -72,6 +72,18 @@ def test_a_miss_sends_what_the_plain_function_does_and_a_hit_looks_like_a_miss(s
     assert first[:3] == second[:3]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_reply_with_a_header_that_is_not_ascii_is_replayed(stack, origin, encoding):
+    def post(prompt):
+        return stack.post(origin.url, chat(prompt))
+
+    origin.serve = Serve(headers={"X-Owner": "Müller".encode(encoding).decode("latin-1")})
+    plain, miss, hit = post("q"), by_request(post)("q"), by_request(post)("q")
+    assert hit == miss
+    assert hit.owner == plain.owner
+    assert origin.count == 2
+
+
 def test_every_framing_and_compression_is_kept(stack, origin):
     encodings = [None] if isinstance(stack, Urllib) else [None, "gzip", "deflate", "br", "zstd"]
     for encoding in encodings:

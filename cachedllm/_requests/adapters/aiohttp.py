@@ -118,7 +118,9 @@ class AiohttpAdapter(Adapter["ClientResponse"]):
         response.version, response.status = aiohttp.HttpVersion11, reply.status
         response.reason = reason_of(reply)
         response._headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(headers))
-        response._raw_headers = tuple((name.encode(), value.encode()) for name, value in headers)
+        response._raw_headers = tuple(
+            (name.encode(), value.encode(errors="surrogateescape")) for name, value in headers
+        )
         limit = max(len(reply.body), 2**16)
         response.content = aiohttp.StreamReader(_NoConnection(), limit, loop=self._request.loop)
         response.content.feed_data(reply.body)

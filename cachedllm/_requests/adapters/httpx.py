@@ -34,7 +34,10 @@ class HttpxAdapter(Adapter["Response"]):
     async def request(self) -> HttpRequest:
         request: Request = self.args[0]
         self._httpx = sys.modules[type(request.url).__module__.partition(".")[0]]  # or httpx2
-        headers = request.headers.multi_items()
+        headers = [  # `multi_items` would take three times as long
+            (name.decode("latin-1").lower(), value.decode("latin-1"))
+            for name, value in request.headers.raw
+        ]
         return HttpRequest(request.method, str(request.url), headers, self._body_of(request))
 
     def _body_of(self, request: Request) -> bytes | None:
@@ -86,11 +89,11 @@ class HttpxAdapter(Adapter["Response"]):
     def build(self, reply: HttpReply) -> Response:
         response: Response = self._httpx.Response(
             reply.status,
-            headers=headers_of(reply),
             stream=self._httpx.ByteStream(reply.body),
             request=self.args[0],
             default_encoding=self.instance._default_encoding,
         )
+        response.headers = self._httpx.Headers(headers_of(reply), encoding="utf-8")
         response.elapsed = _NO_TIME
         response._content = reply.body  # as if it had been read, which spares the decoders
         return response
