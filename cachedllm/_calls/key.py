@@ -7,7 +7,7 @@ from zlib import crc32
 
 from cachedllm._calls.call import Call
 from cachedllm._calls.settings import Bypass
-from cachedllm._context.state import Numbering
+from cachedllm._context.numbering import Numbering
 from cachedllm._keys.inputs import DerivedKey, KeyInputs, key_of, prompt_mark
 from cachedllm._keys.snapshot import InputSnapshot
 from cachedllm._requests.keys import key_from

@@ -19,7 +19,7 @@ from cachedllm._calls.lookup import Hit, Miss, MissReason, look_up
 from cachedllm._calls.owner import RequestOwner
 from cachedllm._calls.settings import Bypass
 from cachedllm._context.flows import as_lazy_generator
-from cachedllm._context.state import Numbering
+from cachedllm._context.numbering import Numbering
 from cachedllm._flight import SingleFlight
 from cachedllm._streams.objects import stream_form
 from cachedllm._support.clock import ticks

@@ -12,6 +12,7 @@ from cachedllm import _config as config
 from cachedllm._config import Mode
 from cachedllm._context import hooks
 from cachedllm._context.handoff import call_within
+from cachedllm._context.numbering import Numbering
 from cachedllm._context.state import (
     CURRENT,
     OPEN_SCOPES,
@@ -19,7 +20,6 @@ from cachedllm._context.state import (
     Block,
     ContextRunner,
     KeyOption,
-    Numbering,
     State,
 )
 from cachedllm._support.origins import package

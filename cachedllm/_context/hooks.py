@@ -15,16 +15,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from functools import cache, lru_cache, partial, wraps
+from functools import cache, lru_cache, partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, Protocol, TypeGuard
+from typing import Protocol, TypeGuard
 
 from cachedllm import _config as config
 from cachedllm._context.handoff import CapturedContext
 from cachedllm._context.processes import PackedState, pack_state, without_this_process
 from cachedllm._context.state import CURRENT, OPEN_SCOPES, ROOT, State
 from cachedllm._support.patches import Patch, PatchSet, when_imported
-from cachedllm._support.wrapper import Arguments, Function, Keywords
+from cachedllm._support.wrapper import Arguments, Behaviour, Function, Keywords
 
 
 def install() -> None:
@@ -99,14 +99,13 @@ def _on_new_pool(init: Function, pool: object, args: Arguments, kwargs: Keywords
     return init(*args, **kwargs)
 
 
-def unless_unrelated(plain: FunctionType, hooked: Any) -> Function:
+def unless_unrelated(plain: FunctionType, wrapper: Behaviour) -> Function:
     """The gate that lets a thread, a job or a request pass, if no block or call is involved."""
 
-    @wraps(hooked)
     def gate(self: object, /, *args: object, **kwargs: object) -> object:
         if CURRENT.get() is ROOT and not hasattr(self, _TOUCHED):
             return plain(self, *args, **kwargs)
-        return hooked.__get__(self)(*args, **kwargs)
+        return wrapper(MethodType(plain, self), self, args, kwargs)
 
     return gate
 
@@ -140,14 +139,13 @@ def _on_callback(add: Function, future: object, args: Arguments, kwargs: Keyword
     return add(*map(_in_this_state, (*args, *kwargs.values())))
 
 
-def _callback_gate(plain: FunctionType, hooked: Any) -> Function:
+def _callback_gate(plain: FunctionType, wrapper: Behaviour) -> Function:
     """Every callback needs its state, but one from outside any block can do without wrapt."""
 
-    @wraps(hooked)
     def gate(self: object, fn: Function) -> object:
         if CURRENT.get() is ROOT:
             return plain(self, partial(_run_at_root, fn))
-        return hooked.__get__(self)(fn)
+        return wrapper(MethodType(plain, self), self, (fn,), {})
 
     return gate
 

@@ -13,11 +13,7 @@ goes on to serve others. Nothing tells them apart, so both go uncached until the
 """
 
 import enum
-import heapq
-import itertools
-import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from types import FrameType
@@ -25,7 +21,7 @@ from typing import Any, NamedTuple
 
 from cachedllm._config import Mode, Sent
 from cachedllm._context.active_call import ActiveCall
-from cachedllm.errors import ConfigError
+from cachedllm._context.numbering import Numbering
 from cachedllm.scope import UNSET, Scope, ScopeSource, Unset, resolve
 from cachedllm.stats import CallInfo, Stats
 
@@ -38,42 +34,6 @@ class Block:
 
     stats: Stats = field(default_factory=Stats)
     last: CallInfo | None = None
-
-
-class Numbering:
-    """`sample="auto"`: the nth identical call gets the number n.
-
-    Each step that takes or frees a number is atomic, so there is no lock for Ctrl-C to leave held.
-    """
-
-    def __init__(self, usable: bool = True) -> None:
-        self._process = os.getpid() if usable else None
-        self._counters: dict[str, Iterator[int]] = {}
-        self._given_back: dict[str, list[int]] = {}  # heaps
-        self._upcoming: dict[str, int] = {}  # what each counter will give, which it cannot be asked
-
-    def take(self, key: str, peek: bool = False) -> int:
-        """The lowest number that is free for this key. To `peek` is to leave it free."""
-        if self._process != os.getpid():
-            raise ConfigError(
-                'sample="auto" cannot number calls in another process. Pass each its own sample=n.'
-            )
-        given_back = self._given_back.setdefault(key, [])
-        if peek:
-            return min(given_back, default=self._upcoming.get(key, 0))
-        if given_back:
-            with suppress(IndexError):  # another thread was quicker
-                return heapq.heappop(given_back)
-        number = next(self._counters.setdefault(key, itertools.count()))
-        self._upcoming[key] = number + 1
-        return number
-
-    def give_back(self, key: str, number: int) -> None:
-        """Free the number of a call that failed."""
-        heapq.heappush(self._given_back[key], number)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Numbering, (False,)
 
 
 class Overrides(NamedTuple):

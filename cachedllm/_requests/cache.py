@@ -15,7 +15,8 @@ request and raises instead.
 from functools import partial
 from typing import NamedTuple
 
-from cachedllm._context.state import Numbering, State, current_state, outside_calls
+from cachedllm._context.numbering import Numbering
+from cachedllm._context.state import State, current_state, outside_calls
 from cachedllm._flight import SingleFlight
 from cachedllm._providers import ModelRequest, canonical_body, recognize
 from cachedllm._requests.embeddings import Batch, VectorCache

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import update_wrapper
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -27,14 +28,14 @@ class Patch:
     """`wrapper` takes wrapt's `(wrapped, instance, args, kwargs)`.
 
     Even a wrapper that does nothing adds a fifth to an empty job in a pool. So a `gate` may stand
-    in front. It is given the method without and with the wrapper, and gives a plain function that
-    chooses between them.
+    in front. It is given the method and the wrapper, and gives a plain function that calls one or
+    the other.
     """
 
     module: str
     attribute: str  # "function" or "Class.method"
     wrapper: Callable[..., Any]
-    gate: Callable[[FunctionType, Any], Callable[..., object]] | None = None
+    gate: Callable[[FunctionType, Callable[..., Any]], Callable[..., object]] | None = None
 
 
 class PatchSet:
@@ -98,10 +99,10 @@ def _wrap_innermost(owner: object, name: str, target: Callable[..., object], pat
     """Go beneath others' wrapt wrappers: OpenTelemetry, say, takes the outermost for its own."""
     while type(target) is wrapt.FunctionWrapper:
         owner, name, target = target, "__wrapped__", target.__wrapped__
-    patched: object = wrapt.FunctionWrapper(target, patch.wrapper)
+    patched: Callable[..., object] = wrapt.FunctionWrapper(target, patch.wrapper)
     # A gate would give a mock its instance, and would hide that a method is async.
     if patch.gate and type(target) is FunctionType and not inspect.iscoroutinefunction(target):
-        patched = patch.gate(target, patched)
+        patched = update_wrapper(patch.gate(target, patch.wrapper), patched)
     wrapt.apply_patch(owner, name, patched)
 
 
