@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from cachedllm._calls.call import Call
-from cachedllm._calls.lookup import Hit
+from cachedllm._calls.lookup import Hit, MissReason
 from cachedllm._calls.pipeline import Answer, answer_later, find, resolve_miss, serve
 from cachedllm._support.clock import ticks
 from cachedllm._support.drivers import AWAITING, BLOCKING, finish
@@ -153,7 +153,7 @@ class Batch:
         else:
             self._results[index] = outcome.value
             self._counts["hits" if outcome.is_hit else "calls"] += 1
-            if outcome.was_expired:
+            if outcome.miss.reason is MissReason.EXPIRED:
                 self._counts["expired"] += 1
         if ticks() > self._redraw_at:
             self._redraw()

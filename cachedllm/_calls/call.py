@@ -34,7 +34,7 @@ class Call:
 
     @property
     def scope(self) -> Scope | None:
-        return self.settings.scope if isinstance(self.settings.scope, Scope) else None
+        return self.settings.private_scope
 
     @property
     def outer(self) -> ActiveCall | None:

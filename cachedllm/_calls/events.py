@@ -7,8 +7,7 @@ from cachedllm._context.active_call import ActiveCall
 from cachedllm._entries.entry import Entry
 from cachedllm._requests.traffic import Traffic
 from cachedllm._support import clock
-from cachedllm.errors import StoreError
-from cachedllm.stats import CallInfo, Stats, Status
+from cachedllm.stats import CallInfo, Status
 
 
 def report_start(call: Call, key: CallKey, outer: ActiveCall) -> None:
@@ -48,36 +47,21 @@ def _pass_outward(call: Call, entry: Entry, outer: ActiveCall) -> None:
 
 
 def report_run(call: Call, key: CallKey, status: Status, traffic: Traffic) -> None:
-    for stats in _stats(call):
-        stats.count(status, traffic.saved_seconds, traffic.saved_usage)
-    if outer := call.outer:
-        outer.inner.count(status == "hit")
-    if call.state.blocks or call.settings.configured.on_call:
+    state = call.state
+    call.function.stats.count(status, traffic.saved_seconds, traffic.saved_usage)
+    if state.call is not None and state.call.open:
+        state.call.inner.count(status == "hit")
+    if state.blocks or call.settings.configured.on_call:
+        for block in state.blocks:
+            block.stats.count(status, traffic.saved_seconds, traffic.saved_usage)
         age = (clock.now() - traffic.oldest) / clock.MICROSECONDS if traffic.oldest else None
         _announce(call, key, status, age if status == "hit" else None, traffic)
 
 
-class FaultReporter:
-    """Reports the faults of the store that one call meets. They count as one error."""
-
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._is_counted = False
-
-    def report(self, error: StoreError, consequence: str = "") -> None:
-        function = self._call.function
-        if self._call.settings.access.replay:
-            raise StoreError(f"{function.label}: replay needs the store, but {error}.")
-        if not self._is_counted:
-            self._is_counted = True
-            for stats in _stats(self._call):
-                stats.count_error()
-        cause = str(error).partition(": ")[0], consequence
-        function.warn(cause, f"{error}. Calls go on uncached until it is back.{consequence}")
-
-
-def _stats(call: Call) -> list[Stats]:
-    return [call.function.stats, *[block.stats for block in call.state.blocks]]
+def count_error(call: Call) -> None:
+    call.function.stats.count_error()
+    for block in call.state.blocks:
+        block.stats.count_error()
 
 
 def _announce(

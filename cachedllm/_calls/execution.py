@@ -12,7 +12,15 @@ from cachedllm._calls.explain import replay_miss
 from cachedllm._calls.key import CallKey, class_finder, give_back_sample
 from cachedllm._calls.lookup import Miss
 from cachedllm._calls.owner import RequestOwner
-from cachedllm._calls.policy import Candidate, Skip, Withhold, judge_result, unjudged, vetoed
+from cachedllm._calls.policy import (
+    UNJUDGED,
+    UNJUDGED_FALLBACK,
+    Candidate,
+    Skip,
+    Withhold,
+    judge_result,
+    vetoed,
+)
 from cachedllm._calls.settings import Bypass
 from cachedllm._context import hooks
 from cachedllm._context.active_call import ActiveCall
@@ -79,7 +87,7 @@ class Execution:
             self._report()
 
     def judge(self, result: object) -> Candidate:
-        return unjudged(is_fallback=False)
+        return UNJUDGED
 
     async def finish(
         self,
@@ -165,7 +173,7 @@ class CachedExecution(Execution):
         snapshot = self.owner.snapshot
         try:
             if not self.may_be_whole:
-                return unjudged(snapshot.is_fallback(result))
+                return UNJUDGED_FALLBACK if snapshot.is_fallback(result) else UNJUDGED
             encoder = Encoder(partial(class_finder, self.call, self.key))
             return judge_result(result, snapshot, encoder)
         except Exception as error:  # a result may do anything when it is looked at

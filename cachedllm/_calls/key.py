@@ -31,6 +31,7 @@ class CallKey:
     sample: int
     taken: Taken  # with sample="auto", until it is given back
     bypass: Bypass | None
+    is_derived: bool  # the key speaks for the call's inputs, and not for something of the user's
 
     @property
     def inner_sample(self) -> int:
@@ -41,11 +42,6 @@ class CallKey:
         the same reply.
         """
         return self.taken[-1][1] if self.taken else self.sample
-
-    @property
-    def is_derived(self) -> bool:
-        """Whether the key speaks for the call's inputs, and not for something of the user's."""
-        return self.label is None or type(self.label) is DerivedKey
 
 
 PendingKey = Coroutine[None, None, CallKey]
@@ -102,9 +98,8 @@ def _build(
                 raise
             return _unreadable(call, error)
         inputs = snapshot.code, revisions, snapshot.encoded_fields, snapshot.encoded_reads
-        prompt = prompt_mark(snapshot.encoded_fields)
     else:
-        snapshot, prompt = None, b""
+        snapshot = None
         inputs = function.options.version, revisions, str(label), None
     sample = call.state.overrides.sample
     taken: Taken = []
@@ -115,10 +110,13 @@ def _build(
         taken = [(name, sample.take(name, peek)) for name in names]
         sample = taken[0][1]
     if snapshot is not None and snapshot.unkeyable:
-        return CallKey(None, "", snapshot, label, revisions, sample, taken, bypass)
-    key = key_of(settings.owner, inputs, sample)
-    address = f"{settings.prefix}{crc32(prompt)}:{key}"
-    return CallKey(key, address, snapshot, label, revisions, sample, taken, bypass)
+        key, address = None, ""
+    else:
+        key = key_of(settings.owner, inputs, sample)
+        prompt = b"" if snapshot is None else prompt_mark(snapshot.encoded_fields)
+        address = f"{settings.prefix}{crc32(prompt)}:{key}"
+    is_derived = label is None or type(label) is DerivedKey
+    return CallKey(key, address, snapshot, label, revisions, sample, taken, bypass, is_derived)
 
 
 def give_back_sample(call: Call, key: CallKey) -> None:
@@ -187,4 +185,4 @@ def _unreadable(call: Call, error: Exception) -> CallKey:
 
 
 def _no_key(bypass: Bypass) -> CallKey:
-    return CallKey(None, "", None, None, {}, 0, [], bypass)
+    return CallKey(None, "", None, None, {}, 0, [], bypass, is_derived=True)

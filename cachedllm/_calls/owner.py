@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cachedllm._calls import diagnostics
+from cachedllm._calls import diagnostics, events
 from cachedllm._calls.call import Call
-from cachedllm._calls.events import FaultReporter
 from cachedllm._calls.inputs import named_digests, readable_inputs
 from cachedllm._calls.key import CallKey, identity_of, snapshot_of
+from cachedllm._calls.lookup import Miss, MissReason
 from cachedllm._entries.entry import NOTES, REPLIES, About, Entry, owner_part
 from cachedllm._entries.records import BatchRecord, record_in
 from cachedllm._entries.selection import sound_entries
@@ -18,13 +18,13 @@ from cachedllm.errors import StoreError
 class RequestOwner:
     """Made before the function runs, since that may change its arguments. A `ReplyOwner`."""
 
-    def __init__(self, call: Call, key: CallKey, refreshes: bool = False) -> None:
+    def __init__(self, call: Call, key: CallKey) -> None:
         self.call, self.key = call, key
         self.access = call.settings.access
-        self.refreshes = refreshes or self.access.bust
+        self.refreshes = self.access.bust
         self.started = clock.now()
-        self.faults = FaultReporter(call)
-        self.snapshot = snapshot_of(call, key)
+        self.snapshot = key.snapshot or snapshot_of(call)
+        self._has_met_fault = False
         asked = self.snapshot.request_identity() if key.is_derived else key.label
         self._identity = identity_of(call, asked, key.revisions, key.inner_sample)
         self._place = owner_part(call.settings.owner)
@@ -41,6 +41,15 @@ class RequestOwner:
         if level == "auto" and asks_over_http and self.key.is_derived:
             return self.snapshot.doubt()
         return None
+
+    def learn_of_miss(self, miss: Miss) -> None:
+        """Act on what the look for its whole entry has shown."""
+        if miss.fault:
+            self.report_fault(miss.fault)
+        elif miss.reason is MissReason.REJECTED:  # so it is not to be made again as it was
+            self.refreshes = True
+        elif miss.entry and miss.reason is MissReason.EXPIRED:
+            self.report_expiry(miss.entry)
 
     @property
     def shared_prefix(self) -> str:
@@ -82,10 +91,18 @@ class RequestOwner:
             yield
         except StoreError as error:
             stale = " The old answer may remain after this bust." if self.access.bust else ""
-            self.faults.report(error, stale)
+            self.report_fault(error, stale)
 
-    def report_fault(self, error: StoreError) -> None:
-        self.faults.report(error)
+    def report_fault(self, error: StoreError, consequence: str = "") -> None:
+        """All the faults of the store that one call meets count as one error."""
+        function = self.call.function
+        if self.access.replay:
+            raise StoreError(f"{function.label}: replay needs the store, but {error}.")
+        if not self._has_met_fault:
+            self._has_met_fault = True
+            events.count_error(self.call)
+        cause = str(error).partition(": ")[0], consequence
+        function.warn(cause, f"{error}. Calls go on uncached until it is back.{consequence}")
 
     def report_expiry(self, entry: Entry) -> None:
         diagnostics.warn_of_expiry(self.call, entry)

@@ -15,24 +15,24 @@ from cachedllm._calls.execution import CachedExecution, Execution, uncached_exec
 from cachedllm._calls.explain import replay_miss
 from cachedllm._calls.function import Function
 from cachedllm._calls.key import CallKey, PendingKey, derive_key, give_back_sample
-from cachedllm._calls.lookup import Hit, Miss, MissReason, look_up
+from cachedllm._calls.lookup import Hit, Miss, look_up
 from cachedllm._calls.owner import RequestOwner
 from cachedllm._calls.settings import Bypass
 from cachedllm._context.flows import as_lazy_generator
 from cachedllm._context.numbering import Numbering
 from cachedllm._flight import SingleFlight
 from cachedllm._streams.objects import stream_form
-from cachedllm._support.clock import ticks
 from cachedllm._support.drivers import AWAITING, BLOCKING, Blocking, finish, ready
 from cachedllm.errors import StoreError
 
 _NOT_READ = Miss()
+_FINISHED = frozenset((str, list, dict, tuple))  # results that are neither awaitables nor streams
 
 
 class Answer(NamedTuple):
     value: Any
     is_hit: bool
-    was_expired: bool = False
+    miss: Miss = _NOT_READ  # of its whole entry
 
 
 class CachingBehaviour(Function):
@@ -75,40 +75,32 @@ async def resolve_miss(call: Call, key: CallKey, miss: Miss, driver: Blocking) -
         if call.settings.access.replay and key.bypass is not Bypass.UNCACHEABLE:
             raise replay_miss(call, key, of_request=False)
         return Answer(await _execute(uncached_execution(call, key), call.run, None, driver), False)
-    owner = await _prepare(call, key, miss, driver)
-    flight, began = _join(call, key, driver), ticks()
+    owner = RequestOwner(call, key)
+    if miss is not _NOT_READ:
+        owner.learn_of_miss(miss)
+    if owner.access.replay and not await driver.io(partial(notes.has_requests, owner)):
+        raise replay_miss(call, key, of_request=False)
+    flight = _join(call, key, driver)
     try:
         found = await _wait(owner, miss, flight, driver) if flight else miss
         if isinstance(found, Hit):
             return Answer(serve(call, key, found, driver), is_hit=True)
-        wait_left = max(call.settings.max_wait - (ticks() - began), 0)
+        wait_left = flight.time_left if flight else call.settings.max_wait
         execution = CachedExecution(owner, found, wait_left)
         value = await _execute(execution, call.run, flight, driver)
-        return Answer(value, execution.status == "hit", miss.reason is MissReason.EXPIRED)
+        return Answer(value, execution.status == "hit", miss)
     finally:
         if flight:
             flight.release()
 
 
-async def _prepare(call: Call, key: CallKey, miss: Miss, driver: Blocking) -> RequestOwner:
-    """Report what the miss has shown."""
-    # A result that `cache_if` now rejects is not to be made again as it was.
-    owner = RequestOwner(call, key, refreshes=miss.reason is MissReason.REJECTED)
-    if miss.fault:
-        owner.report_fault(miss.fault)
-    if owner.access.replay and not await driver.io(partial(notes.has_requests, owner)):
-        raise replay_miss(call, key, of_request=False)
-    if miss.entry and miss.reason is MissReason.EXPIRED:
-        owner.report_expiry(miss.entry)
-    return owner
-
-
 def _join(call: Call, key: CallKey, driver: Blocking) -> SingleFlight | None:
     """None where no whole entry will come of an identical call in time to be of use."""
     function, settings = call.function, call.settings
+    if function.runs_by_request or key.key is None or settings.access.replay:
+        return None
     is_lazy = function.is_generator or (driver.blocks and function.gives_awaitables)
-    is_unshared = settings.access.replay or function.runs_by_request or not settings.reads_whole
-    if key.key is None or is_lazy or is_unshared:
+    if is_lazy or not settings.reads_whole:
         return None
     store, inside = settings.access.store, call.state.inside
     return SingleFlight(store, key.address, driver, max_wait=settings.max_wait, inside=inside)
@@ -135,11 +127,12 @@ async def _execute(
     awaited: bool = False,
 ) -> object:
     result = await execution.run(start, driver)
-    if driver.blocks and inspect.isawaitable(result):
-        execution.call.function.learn_of_awaitable()
-        return _resume(execution, result)
-    if form := stream_form(result, awaited=not driver.blocks):
-        return await streams.record(execution, result, form, awaited, driver)
+    if type(result) not in _FINISHED:
+        if driver.blocks and inspect.isawaitable(result):
+            execution.call.function.learn_of_awaitable()
+            return _resume(execution, result)
+        if form := stream_form(result, awaited=not driver.blocks):
+            return await streams.record(execution, result, form, awaited, driver)
     await execution.finish(execution.judge(result), driver, flight, awaited)
     return result
 

@@ -71,9 +71,9 @@ def vetoed(skip: Skip) -> Candidate:
     return Candidate(skip, None, (), list, list)
 
 
-def unjudged(is_fallback: bool) -> Candidate:
-    """For a run that a doubt has kept from being stored whole since before it began."""
-    return Candidate(None, FALLBACK if is_fallback else None, (), list, list)
+# For a run that a doubt has kept from being stored whole since before it began
+UNJUDGED = Candidate(None, None, (), list, list)
+UNJUDGED_FALLBACK = UNJUDGED._replace(flaw=FALLBACK)
 
 
 def unstorable(error: UnstorableError) -> Skip:

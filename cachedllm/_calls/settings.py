@@ -27,6 +27,7 @@ class ResolvedSettings:
 
     configured: Settings
     scope: Scope | Unset | None  # None if it is explicitly shared
+    private_scope: Scope | None  # None if it is shared, explicitly or not
     owner: Owner
     prefix: str  # of the addresses of whole entries
     access: EntryAccess
@@ -48,7 +49,8 @@ def resolve_settings(
     bust: bool | None,
 ) -> ResolvedSettings:
     """`names` are the namespace and the function. The last three come from the call's block."""
-    owner = owner_of(*names, scope if isinstance(scope, Scope) else None)
+    private_scope = scope if isinstance(scope, Scope) else None
+    owner = owner_of(*names, private_scope)
     mode = "replay" if configured.mode == "replay" else mode or configured.mode
     access = _access(options, configured, mode == "replay", options.bust if bust is None else bust)
     level = options.level or configured.level
@@ -57,6 +59,7 @@ def resolve_settings(
     return ResolvedSettings(
         configured=configured,
         scope=scope,
+        private_scope=private_scope,
         owner=owner,
         prefix=RESULTS + owner_part(owner),
         access=access,

@@ -8,7 +8,7 @@ from typing import Any
 from cachedllm._calls.call import Call
 from cachedllm._calls.execution import Execution
 from cachedllm._calls.key import class_finder
-from cachedllm._calls.policy import DRIVEN, Candidate, StreamJudge, unjudged
+from cachedllm._calls.policy import DRIVEN, UNJUDGED, UNJUDGED_FALLBACK, Candidate, StreamJudge
 from cachedllm._context.flows import End, Flow, Source
 from cachedllm._streams.objects import StreamForm, is_in_except_block, may_yield_in_except, present
 from cachedllm._streams.replay import Replay
@@ -65,7 +65,7 @@ class LiveStream(Source):
             await self._execution.fail(GeneratorExit() if error is None else error, self._driver)
 
     def _candidate(self, returned: object) -> Candidate:
-        return unjudged(is_fallback=False)
+        return UNJUDGED
 
     def _count_time(self) -> None:
         began, self._resumed = self._resumed, ticks()
@@ -106,7 +106,7 @@ class Recording(LiveStream):
 
     def _candidate(self, returned: object) -> Candidate:
         if self._judge is None:
-            return unjudged(self._fell_back)
+            return UNJUDGED_FALLBACK if self._fell_back else UNJUDGED
         return self._judge.conclude(returned, self._fell_back, self._execution.traffic.asked_model)
 
 

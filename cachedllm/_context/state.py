@@ -16,6 +16,7 @@ import enum
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
+from operator import attrgetter
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -168,7 +169,7 @@ class State(NamedTuple):
         """This state with a new, innermost activation."""
         activation = Activation(self.overrides, self.blocks)
         holders = self.scope_holders
-        if holds_scope and (any(self.scopes) or self.inherited):
+        if holds_scope and (any(self.scopes) or isinstance(self.inherited, Scope)):
             holders = (*still_open(holders), activation)
         activations = (*still_open(self.activations), activation)
         return self._replace(activations=activations, scope_holders=holders)
@@ -178,27 +179,27 @@ class State(NamedTuple):
     ) -> "ContextRunner":
         """What a cached call's function runs in. The state must have been `captured`."""
         # A scope that is not the surrounding block's, or call's, is held by this call alone.
-        ends_with_call = scope and scope not in (self.inherited, *self.scopes[:1])
+        is_own = isinstance(scope, Scope) and scope not in (self.inherited, *self.scopes[:1])
         state = self._replace(
             overrides=Overrides(self.overrides.bust, UNSET, sample, self.overrides.mode),
             call=call,
             inside=(*self.inside, call.address) if call else self.inside,
             inherited=scope,
-            scope_holders=() if ends_with_call else self.scope_holders,
+            scope_holders=() if is_own else self.scope_holders,
             scope_elsewhere=self.why_lost(scope) is Lost.SCOPE_ELSEWHERE,
         )
         return ContextRunner(state)
 
 
+_is_open = attrgetter("open")
+
+
 def any_open(activations: tuple[Activation, ...]) -> bool:
-    for activation in activations:  # noqa: SIM110 - three times as fast as any(), on every hit
-        if activation.open:
-            return True
-    return False
+    return any(map(_is_open, activations))
 
 
 def still_open(activations: tuple[Activation, ...]) -> tuple[Activation, ...]:
-    return tuple([activation for activation in activations if activation.open])
+    return tuple(filter(_is_open, activations))
 
 
 ROOT = State()

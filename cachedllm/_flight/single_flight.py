@@ -59,6 +59,11 @@ class SingleFlight:
         self._rounds = 0
         self._leading: InFlightCall | None = None
 
+    @property
+    def time_left(self) -> float:
+        """Of `max_wait`."""
+        return max(self._deadline - ticks(), 0)
+
     async def wait(self) -> bool:
         """True if the caller should look for an entry again, and False if it should run."""
         if self._leading or self._rounds == _MOST_ROUNDS:
@@ -105,7 +110,7 @@ class SingleFlight:
             _note_wait(self._inside, self._key)  # first, so that a cycle's last waiter sees it all
             if _needs(self._key, self._inside):
                 return False
-            ended = await self._driver.wait(call.ended, self._deadline - ticks())
+            ended = await self._driver.wait(call.ended, self.time_left)
         finally:
             _forget_wait(self._inside, self._key)
         self.entry = call.entry

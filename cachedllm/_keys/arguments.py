@@ -46,9 +46,8 @@ class Binder:
         self._instance = parameters[0].name if method else None
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self._named = [p.name for p in parameters[method:] if p.kind not in _VARIADIC]
-        self._defaults = {
-            p.name: () if p.kind is p.VAR_POSITIONAL else p.default for p in parameters
-        }
+        self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.defaults |= {p.name: () for p in parameters if p.kind is p.VAR_POSITIONAL}
         self.names = {parameter.name for parameter in parameters}
         self.takes_any = self._rest is not None
         # A parameter that key_fields names only by paths into it is keyed by those alone.
@@ -95,11 +94,6 @@ class Binder:
             return self._select(fields)
         return UNSET if self._instance is None else fields.pop(self._instance), fields
 
-    def is_default(self, name: str, value: object) -> bool:
-        """Whether a field has its parameter's default, be that spelled out or not."""
-        default, cls = self._defaults.get(name, UNSET), type(value)
-        return value is default or (cls is type(default) and cls in _LITERALS and value == default)
-
     def _select(self, fields: dict[str, Any]) -> Bound:
         selected = {
             name: without(value, self._trimmed.get(name, ()))
@@ -117,6 +111,12 @@ class Binder:
                     ) from None
                 selected[".".join(path)] = without(part, inside(path, self._ignored))
         return fields.get(self._instance or "", UNSET), selected
+
+
+def is_default(value: object, default: object) -> bool:
+    """Whether an argument is its parameter's default, be that spelled out or not."""
+    cls = type(value)
+    return value is default or (cls is type(default) and cls in _LITERALS and value == default)
 
 
 def _binding_function(parameters: list[Parameter]) -> Callable[..., dict[str, Any]]:

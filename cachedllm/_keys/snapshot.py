@@ -15,6 +15,7 @@ from cachedllm._analysis.budget import Budget
 from cachedllm._analysis.dependencies import Dependencies, Read
 from cachedllm._analysis.doubts import TOO_MUCH_CODE, Obstacle
 from cachedllm._analysis.fallbacks import is_fallback
+from cachedllm._keys.arguments import is_default
 from cachedllm._keys.inputs import describe_refusal, encode_fields, key_field_error
 from cachedllm._keys.reads import LEFT_OUT, ReadEncoder, is_credential, spread
 from cachedllm._providers.libraries import has_global_model
@@ -152,12 +153,10 @@ class InputSnapshot:
 
     def _given_fields(self) -> dict[str, object]:
         """Those that can be keyed and are not at their defaults, encoded without any code."""
-        is_default = self._builder.binder.is_default
-        given = {
-            name: encoded
-            for name, encoded in self.encoded_fields.items()
-            if not is_default(name, self._fields[name])
-        }
+        given = self.encoded_fields.copy()
+        for name, default in self._builder.binder.defaults.items():
+            if name in given and is_default(self._fields[name], default):
+                del given[name]
         if self._fields_are_plain:
             return given
         values = {name: self._fields[name] for name in given}
@@ -310,7 +309,10 @@ class InputSnapshot:
         return [name for dependencies in self._dependencies() for name in dependencies.imports]
 
     def memoizers(self) -> list[tuple[CodeType, range]]:
-        return [each for dependencies, _ in self._found for each in dependencies.memoizers]
+        found: list[tuple[CodeType, range]] = []
+        for dependencies, _ in self._found:
+            found += dependencies.memoizers
+        return found
 
     def _dependencies(self) -> list[Dependencies]:
         return [dependencies for dependencies, _ in self._found]

@@ -15,6 +15,7 @@ request and raises instead.
 from functools import partial
 from typing import NamedTuple
 
+from cachedllm._context.active_call import ActiveCall
 from cachedllm._context.numbering import Numbering
 from cachedllm._context.state import State, current_state, outside_calls
 from cachedllm._flight import SingleFlight
@@ -60,18 +61,17 @@ class RequestCache:
         self.traffic, self.replies = traffic, replies
         self.refusal: CachedLLMError | None = None  # raised in replay mode, and perhaps swallowed
         self._max_wait = max_wait
-        self._numbering: Numbering = self._enclosing_numbering() or Numbering()
+        self._numbering = self._numbering_inside(state.call) if state.call else Numbering()
         self._exchanges: set[Exchange] = set()
         self._flights: set[SingleFlight] = set()
 
-    def _enclosing_numbering(self) -> Numbering | None:
+    def _numbering_inside(self, outer: ActiveCall) -> Numbering:
         """A function that retries by calling itself must be given the next answer, not the same."""
-        outer = self._state.call
-        for call in outer.and_outer() if outer else ():
+        for call in outer.and_outer():
             replies = call.requests.replies
             if replies and self.replies and replies.owner.prefix == self.replies.owner.prefix:
                 return call.requests._numbering
-        return None
+        return Numbering()
 
     @property
     def stored_size(self) -> int:
@@ -217,7 +217,7 @@ class RequestCache:
         self.traffic.count_replayed()
         self.traffic.add_savings(reply.entry)
         content = body.encode() if isinstance(body, str) else body
-        return HttpReply(status, [(name, value) for name, value in headers], content)
+        return HttpReply(status, headers, content)
 
     # Sending it
 
@@ -263,9 +263,6 @@ class RequestCache:
         if not is_stored:
             self._numbering.give_back(asked, number)
 
-    def _open_exchanges(self) -> list[Exchange]:
-        return [exchange for exchange in self._exchanges.copy() if exchange.is_open]
-
     # As the call ends
 
     def stop_waiting(self) -> None:
@@ -277,11 +274,12 @@ class RequestCache:
     def settle(self) -> None:
         """The call is over. A reply that is still being read goes on, and may yet be stored."""
         self.stop_waiting()
-        for exchange in self._open_exchanges():
-            exchange.report()
+        for exchange in self._exchanges.copy():
+            if exchange.is_open:
+                exchange.report()
 
     async def hang_up(self, can_await: bool) -> None:
         """Close an abandoned stream's replies, which would otherwise wait for the collector."""
-        for exchange in self._open_exchanges():
-            if can_await or exchange.driver.blocks:
+        for exchange in self._exchanges.copy():
+            if exchange.is_open and (can_await or exchange.driver.blocks):
                 await exchange.hang_up()

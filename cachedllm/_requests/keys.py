@@ -6,6 +6,8 @@ another request's answer, so the lists hold only what cannot shape an answer.
 
 import re
 from functools import lru_cache
+from itertools import compress
+from operator import itemgetter
 from urllib.parse import urlsplit
 
 from blake3 import blake3
@@ -16,6 +18,8 @@ from cachedllm._requests.transport import Headers, HttpRequest
 from cachedllm._support.packing import pack
 
 _VERSION = "cachedllm-request-v1"
+
+_name = itemgetter(0)  # of a header
 
 _NOISE = (
     # How the bytes travel. The content type has a random boundary, and the body shows the type.
@@ -36,8 +40,7 @@ _FRAMING = "content-length", "content-encoding", "transfer-encoding", "connectio
 
 def request_digest(request: HttpRequest, body: bytes) -> str:
     """`body` stands in for the request's own."""
-    headers = [header for header in request.headers if _counts(header[0])]
-    headers.sort()
+    headers = sorted(compress(request.headers, map(_counts, map(_name, request.headers))))
     hasher = blake3(pack((_VERSION, _without_credentials(request.url), headers)))
     return hasher.update(body).hexdigest()
 

@@ -16,7 +16,6 @@ from cachedllm._entries.reader import Row
 from cachedllm._entries.records import ReplyRecord, record_in, values_of
 from cachedllm._flight import release_waiters
 from cachedllm._requests.traffic import Traffic
-from cachedllm._support import clock
 from cachedllm.errors import StoreError
 
 _MOST_WITHHELD = 8  # versions of the code that a reply remembers
@@ -42,6 +41,10 @@ class ReplyOwner(Protocol):
     @property
     def logic(self) -> str:
         """A digest of the call's real code and reads."""
+
+    @property
+    def started(self) -> int:
+        """When the call began."""
 
     @property
     def refreshes(self) -> bool:
@@ -81,7 +84,6 @@ class Replies:
         self._used: dict[str, _UsedReply] = {}  # by address, the latest last
         self._vector_bytes = 0
         self._traffic = traffic
-        self._started = clock.now()
         self._withholds = False  # the call has failed, and so late replies are withheld too
 
     @property
@@ -143,7 +145,7 @@ class Replies:
         """Gives the entry as it is stored. `seen` is what the address held at the last look."""
         reply = StoredReply(entry, record, entry.to_bytes())
         with self._reporting_faults():
-            self.access.write(entry.address, reply.data, seen, self._started)
+            self.access.write(entry.address, reply.data, seen, self.owner.started)
             self.use(reply)
         if self.access.bust:
             release_waiters(self.access.store, entry.address)

@@ -24,7 +24,7 @@ class HttpReply(NamedTuple):
     """A whole reply. Its body is not compressed, and no header gives its length or encoding."""
 
     status: int
-    headers: Headers
+    headers: Sequence[Sequence[str]]  # each is a name in lower case, and a value
     body: bytes
 
 

@@ -14,6 +14,7 @@ import os
 import struct
 import sys
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -35,33 +36,35 @@ class Pin:
         self._ranges: dict[int, tuple[int, int]] = {}  # by descriptor
         self._holders: set[int] = set()
         self._index: int | None = None  # the descriptor of the log's index
-        self._header: mmap.mmap | None = None  # the start of that file
-        self._mappings: list[mmap.mmap] = []  # each has a descriptor, so it stays open as they do
+        # By that descriptor. A mapping has one of its own, so not even a spare one may be dropped.
+        self._mappings: defaultdict[int, list[mmap.mmap]] = defaultdict(list)
 
     def hold(self, holder: int, database: str, index: str) -> None:
         if _SET_LOCK is None:
             return
         self._holders.add(holder)
-        with suppress(OSError, ValueError):  # SQLite's own locks are still there
+        with suppress(OSError):  # SQLite's own locks are still there
             if self._index is None:
                 self._index = os.open(index, os.O_RDONLY)
                 self._ranges[self._index] = _INDEX_IN_USE
                 self._ranges[os.open(database, os.O_RDONLY)] = _DATABASE_IN_USE
             self._set(fcntl.F_RDLCK)
-            if self._header is None:
-                self._header = mmap.mmap(self._index, _INDEX_HEADER, access=mmap.ACCESS_READ)
-                self._mappings.append(self._header)
 
     def index_header(self) -> bytes | None:
         """Read from a mapping, as SQLite itself reads it, which needs no system call."""
-        header = self._header
-        return None if header is None else header[:]
+        index = self._index
+        if index is None:
+            return None
+        mappings = self._mappings[index]
+        if not mappings:
+            mappings.append(mmap.mmap(index, _INDEX_HEADER, access=mmap.ACCESS_READ))
+        return mappings[0][:]
 
     def release(self, holder: int) -> None:
         """The last holder unlocks, so that SQLite can fold the log into the file as it closes."""
         self._holders.discard(holder)
         if self._ranges and not self._holders:
-            self._index = self._header = None  # SQLite may now delete that file, and make another
+            self._index = None  # SQLite may now delete that file, and make another
             with suppress(OSError):
                 self._set(fcntl.F_UNLCK)
 

@@ -78,7 +78,7 @@ class ConnectionPool:
             database = self.idle[-1]
             pin = database.pin
             return pin.index_header() if pin and database.identity is self._identity else None
-        except (OSError, IndexError):
+        except (OSError, IndexError, ValueError):  # the last, if the index has been emptied
             return None
 
     def read(self, operation: Callable[[Database], T]) -> T | None:

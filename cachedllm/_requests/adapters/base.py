@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import io
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http.client import responses
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cachedllm._context.active_call import ActiveCall
 
 MAX_UPLOAD = 32 * 2**20  # a larger file is not read into memory, and so is other traffic
+_IN_MEMORY = bytes | bytearray | memoryview | None
 _UNREADABLE = HttpRequest("POST", "", (), None)
 
 
@@ -76,7 +77,7 @@ class Adapter(Transport[Response]):
         """The request as it would go out. It must still be possible to send it afterwards."""
 
 
-def headers_of(reply: HttpReply) -> list[tuple[str, str]]:
+def headers_of(reply: HttpReply) -> list[Sequence[str]]:
     """The headers for a replayed response."""
     return [*reply.headers, ("content-length", str(len(reply.body)))]
 
@@ -88,7 +89,7 @@ def reason_of(reply: HttpReply) -> str:
 
 def peek_body(method: str, body: object) -> bytes | None:
     """A request's body, if it can be read without using it up. Only a POST's file is read."""
-    if isinstance(body, bytes | bytearray | memoryview | None):
+    if isinstance(body, _IN_MEMORY):
         return bytes(body or b"")
     if method != "POST" or not isinstance(body, io.BufferedIOBase) or not body.seekable():
         return None

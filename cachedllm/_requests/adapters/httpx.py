@@ -3,6 +3,9 @@
 The hook is the client's private `_send_single_request`. It lies beneath redirects, auth flows and
 event hooks, and above every transport. So it covers custom transports such as LiteLLM's, and keeps
 clear of respx, vcrpy and OpenTelemetry, which patch the transports or the choice of one.
+
+Headers are read and made as the private rows of `Headers._list`: a name, that name in lower case,
+and a value. To go through its public methods would take a fifth of a hit.
 """
 
 from __future__ import annotations
@@ -34,17 +37,13 @@ class HttpxAdapter(Adapter["Response"]):
     async def request(self) -> HttpRequest:
         request: Request = self.args[0]
         self._httpx = sys.modules[type(request.url).__module__.partition(".")[0]]  # or httpx2
-        headers = [  # `multi_items` would take three times as long
-            (name.decode("latin-1").lower(), value.decode("latin-1"))
-            for name, value in request.headers.raw
-        ]
+        rows = request.headers._list
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for _, name, value in rows]
         return HttpRequest(request.method, str(request.url), headers, self._body_of(request))
 
     def _body_of(self, request: Request) -> bytes | None:
         stream = request.stream
-        if isinstance(stream, self._httpx.ByteStream):
-            return b"".join(stream)
-        if not hasattr(stream, "boundary"):  # an iterator or a file, and not a multipart form
+        if not hasattr(stream, "boundary"):  # bytes, an iterator or a file, and no multipart form
             return peek_body(request.method, getattr(stream, "_stream", stream))
         size = int(request.headers.get("content-length", MAX_UPLOAD + 1))
         return request.read() if size <= MAX_UPLOAD else None  # which keeps the bytes, to send
@@ -93,7 +92,10 @@ class HttpxAdapter(Adapter["Response"]):
             request=self.args[0],
             default_encoding=self.instance._default_encoding,
         )
-        response.headers = self._httpx.Headers(headers_of(reply), encoding="utf-8")
+        names, values = zip(*headers_of(reply), strict=True)
+        keys = list(map(str.encode, names))
+        response.headers._list = list(zip(keys, keys, map(str.encode, values), strict=True))
+        response.headers._encoding = "utf-8"
         response.elapsed = _NO_TIME
         response._content = reply.body  # as if it had been read, which spares the decoders
         return response
