@@ -20,7 +20,9 @@ from cachedllm._support.clock import MICROSECONDS
 from cachedllm.stores._resilient import ResilientStore
 
 Row = tuple[bytes | None, Entry | None]  # what an address holds, and the entry in that, if any
+_Known = tuple[Row, bytes | None, float]  # a row, the revision before it was read, and its expiry
 
+_READ_ONCE: _Known = (None, None), None, 0.0
 _MOST_BYTES = 16 * 2**20
 _OVERHEAD = 250  # bytes for each address
 
@@ -32,28 +34,30 @@ class EntryReader:
 
     def read(self, address: str) -> Row:
         """Raises StoreError."""
-        revision = self._store.revision() if address in self._seen else None
-        if known := self._remembered.get(address):
+        revision = None
+        if known := self._known.get(address):
             row, read_at, expiry = known
-            if read_at == revision and time.time() < expiry:
-                return row
-            self._forget()
+            revision = self._store.revision()
+            if read_at is not None:
+                if read_at == revision and time.time() < expiry:
+                    return row
+                self._forget()
         data = self._store.get(address)
         entry = parse(address, data)
         if data and entry:
-            self._seen.add(address)
-            self._size += _OVERHEAD
             if revision:
                 expiry = entry.created / MICROSECONDS + (entry.ttl or math.inf)
-                self._remembered[address] = (data, entry), revision, expiry
+                self._known[address] = (data, entry), revision, expiry
                 self._size += len(data)
+            else:
+                self._known[address] = _READ_ONCE
+                self._size += _OVERHEAD
             if self._size > _MOST_BYTES:
                 self._forget()
         return data, entry
 
     def _forget(self) -> None:
-        self._seen: set[str] = set()
-        self._remembered: dict[str, tuple[Row, bytes, float]] = {}
+        self._known: dict[str, _Known] = {}
         self._size = 0
 
 
