@@ -19,8 +19,7 @@ _BATCH = 500  # rows
 _LIVE = "(expire_time IS NULL OR expire_time > ?)"
 
 # diskcache's query, less the four columns that are never used here: a tenth of a small hit.
-# It always gives one row, of bytes or None.
-GET = f"SELECT (SELECT CAST(value AS BLOB) FROM Cache WHERE key = ? AND raw = 1 AND {_LIVE})"
+_GET = f"SELECT CAST(value AS BLOB) FROM Cache WHERE key = ? AND raw = 1 AND {_LIVE}"
 
 
 class Database:
@@ -43,7 +42,7 @@ class Database:
             isolation_level=None,
             check_same_thread=False,
         )
-        self.reader = self._connection.cursor()  # kept for GET, to save making one at each hit
+        self.reader = self._connection.cursor()  # kept for `get`, to save making one at each hit
         self._sql = self._connection.execute
         self._cache = CacheAdapter(self._connection)
         # No mmap: a file that is truncated under a mapping kills the process.
@@ -77,8 +76,8 @@ class Database:
     __del__ = close
 
     def get(self, key: str) -> bytes | None:
-        value: bytes | None = self.reader.execute(GET, (key, time.time())).fetchone()[0]
-        return value
+        row = self.reader.execute(_GET, (key, time.time())).fetchone()
+        return row[0] if row else None
 
     def set_many(self, rows: Iterable[Row]) -> None:
         with self._transaction():

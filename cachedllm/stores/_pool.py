@@ -20,7 +20,7 @@ from operator import methodcaller
 from typing import TypeVar
 
 from cachedllm._support.clock import ticks
-from cachedllm.stores._database import GET, Database
+from cachedllm.stores._database import Database
 from cachedllm.stores._faults import BusyError, is_busy, is_damage, with_advice
 from cachedllm.stores._files import DatabaseFiles, FileIdentity
 from cachedllm.stores._queue import Deadline, WriterQueue
@@ -59,8 +59,7 @@ class ConnectionPool:
             return self.read(methodcaller("get", key))
         try:
             if database.identity is self._identity and ticks() < self._recheck_at:
-                value: bytes | None = database.reader.execute(GET, (key, time.time())).fetchone()[0]
-                return value
+                return database.get(key)
         except sqlite3.Error:
             pass  # `read` meets the fault again, and deals with it
         except BaseException:
