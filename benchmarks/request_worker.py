@@ -149,7 +149,8 @@ class Job(NamedTuple):
 
 
 @contextlib.contextmanager
-def hit(cache, job, url, folder, stored):
+def reopened(cache, job, url, folder, stored):
+    """Gives the timing function, and the seconds from opening the cache to its first answer."""
     if cache is no_cache:
         connect(url, Canned())
         job.call(job.function, 0)
@@ -160,18 +161,30 @@ def hit(cache, job, url, folder, stored):
             for seed in range(stored):
                 job.call(function, seed)
         connect(url)
+    began = time.perf_counter()
     with cache(folder, recording=False) as decorate:
         function = decorate(job.function)
-        yield lambda seed: job.call(function, seed % stored)[1]
+        job.call(function, 0)
+        yield lambda seed: job.call(function, seed % stored)[1], time.perf_counter() - began
+
+
+@contextlib.contextmanager
+def hit(cache, job, url, folder, stored):
+    """Of a request that has been asked for twice already."""
+    with reopened(cache, job, url, folder, stored) as (time_a_hit, _):
+        for seed in range(2 * stored):
+            time_a_hit(seed)
+        yield time_a_hit
 
 
 @contextlib.contextmanager
 def first_hit(cache, job, url, folder, stored):
-    with hit(cache, job, url, folder, stored) as time_a_hit:
+    """With its share of the opening, since that is when some caches read all that they hold."""
+    with reopened(cache, job, url, folder, stored) as (time_a_hit, opening):
 
         def from_disk(seed):
             forget_reads()
-            return time_a_hit(seed)
+            return time_a_hit(seed) + opening / stored
 
         yield from_disk
 

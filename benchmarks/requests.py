@@ -3,7 +3,8 @@
 Each cache has its own process, and they take short turns. A figure is the median, over the rounds,
 of a cache's time less the floor's in the same round. The floor is the same function with no cache:
 over canned bytes for a hit, and against the provider for the first chunk. A second process also
-runs the floor, and its figure shows the noise.
+runs the floor, and its figure shows the noise. Two processes that run the same code differ by 1 or
+2% for as long as they live, so each row is repeated in new ones.
 """
 
 import contextlib
@@ -41,6 +42,11 @@ class Workload(NamedTuple):
     turns: int = 2
     size: int = 200
     reply: Reply = Reply(text="word " * 120)
+
+    @property
+    def repeats(self):
+        """More for a long stream, where 1% of the floor is as much as two caches differ by."""
+        return 6 if self.reply is STREAM else 2
 
 
 STREAM = Reply(text="word " * 200, chunks=200)
@@ -89,18 +95,24 @@ def above(times, floor):
     return statistics.median(each - least for each, least in zip(times, floor, strict=True))
 
 
-def report(options):
-    stored, rounds = (20, 3) if options.quick else (200, 60)
-    names = [*FLOORS, *OURS, *options.caches_among(PEERS)]
-    header(f"µs above the floor, with {stored} stored", *names)
+def measure_afresh(workload, names, stored, rounds):
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        for title, workload in options.workloads_among(WORKLOADS).items():
-            # The peers have no "outside": they look at every request while they are on.
-            left_out = PEERS if workload.measure is worker.outside else ()
-            taking_part = {name: processes[name] for name in names if name not in left_out}
-            times = measure(workload, taking_part, stored, rounds)
-            added = {name: above(each, times["floor"]) for name, each in times.items()}
-            added["floor"] = statistics.median(times["floor"])
-            row(title, *[figure(added.get(name)) for name in names])
+        return measure(workload, processes, stored, rounds)
+
+
+def report(options):
+    stored, rounds = (20, 3) if options.quick else (200, 20)
+    names = [*FLOORS, *OURS, *options.caches_among(PEERS)]
+    header(f"µs above the floor, with {stored} stored", *names)
+    for title, workload in options.workloads_among(WORKLOADS).items():
+        # The peers have no "outside": they look at every request while they are on.
+        left_out = PEERS if workload.measure is worker.outside else ()
+        times = {name: [] for name in names if name not in left_out}
+        for _ in range(1 if options.quick else workload.repeats):
+            for name, more in measure_afresh(workload, list(times), stored, rounds).items():
+                times[name] += more
+        added = {name: above(each, times["floor"]) for name, each in times.items()}
+        added["floor"] = statistics.median(times["floor"])
+        row(title, *[figure(added.get(name)) for name in names])
