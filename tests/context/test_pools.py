@@ -100,6 +100,27 @@ def test_a_pool_made_before_the_hooks_is_reached(python):
     assert python(source) == "{('bust', 'acme')}"
 
 
+def test_a_forked_child_does_not_number_samples_beside_its_parent(python):
+    source = """
+        import multiprocessing
+        from cachedllm import ConfigError, cache_context, carry
+        from tests.context.parts import seen
+
+        def work():
+            try:
+                seen()
+            except ConfigError as error:
+                print(error)
+
+        with cache_context(sample="auto"):
+            seen()
+            child = multiprocessing.get_context("fork").Process(target=carry(work))
+            child.start()
+            child.join()
+    """
+    assert "cannot number calls in another process" in python(source)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_configured_scope_reaches_a_pool_without_any_block(python, method):
     source = """

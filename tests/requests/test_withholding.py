@@ -165,6 +165,24 @@ def test_a_filtered_reply_that_cache_if_never_saw_is_not_kept(provider, openai_c
     assert [answer for answer, _ in map(stream, "qqq")] == ["Half", "Whole", "Whole"]
 
 
+@pytest.mark.parametrize("level", ["auto", "request"])
+def test_a_fallback_from_a_generator_that_is_delegated_to_does_not_stick(
+    provider, openai_client, level
+):
+    def numbers(prompt):
+        try:
+            yield from json.loads(ask(openai_client, prompt))
+        except ValueError:
+            yield "Sorry"
+
+    @cached_llm_call(level=level)
+    def stream(prompt):
+        yield from numbers(prompt)
+
+    provider.queue(Reply("No JSON"), Reply("[1]"))
+    assert [list(stream("q")) for _ in range(3)] == [["Sorry"], [1], [1]]
+
+
 def test_a_function_that_retries_by_calling_itself_gets_a_new_answer(provider, openai_client):
     @cached_llm_call
     def extract(prompt):

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import flask
@@ -157,6 +158,22 @@ async def test_calls_inside_have_its_scope_and_its_blocks_do_not_reach_the_consu
         while chunk := await take(stream):
             word(chunk)
     assert (len(entries(scope="alice")), len(entries(scope="bob"))) == (2, 2)
+
+
+async def test_the_time_that_a_stream_took_leaves_out_its_readers_pauses(streaming):
+    def slow():
+        time.sleep(0.02)
+        yield "a"
+        time.sleep(0.02)
+
+    ask, _ = streaming(slow)
+    began, stream = time.perf_counter(), ask()
+    await take(stream)
+    time.sleep(0.1)
+    await read(stream)
+    in_all = time.perf_counter() - began
+    [entry] = entries()
+    assert 0.04 <= entry.seconds <= in_all - 0.1
 
 
 def test_each_chunk_may_be_taken_in_another_thread():
