@@ -195,11 +195,11 @@ class CachedExecution(Execution):
             self._report()
 
     def _is_routine(self, candidate: Candidate) -> bool:
-        """Whether there is nothing to decide or to write, since its doubt was known beforehand."""
-        needs_judging = candidate.veto or candidate.flaw or self.traffic.has_cache_if
-        if needs_judging or not self.owner.known_doubt:
-            return False
-        return notes.is_routine(self.owner, self.traffic)
+        """Whether this was one more free run of a call with a doubt, which changes nothing."""
+        traffic, owner = self.traffic, self.owner
+        is_eventful = traffic.sent or traffic.failure or traffic.posts or traffic.has_cache_if
+        is_free = traffic.replayed and not (is_eventful or candidate.veto or candidate.flaw)
+        return bool(is_free and owner.known_doubt and notes.is_settled(owner))
 
     async def _finished(self, candidate: Candidate, driver: Blocking, awaited: bool) -> FinishedRun:
         return FinishedRun(

@@ -58,21 +58,13 @@ async def is_cached_by_request(owner: RequestOwner, traffic: Traffic, driver: Bl
     return entry is not None
 
 
-def _is_settled(owner: RequestOwner) -> bool:
+def is_settled(owner: RequestOwner) -> bool:
     """Whether this process has seen that a free run would leave the call's note as it is."""
     return (owner.prefix, owner.access.ttl) in owner.call.function.settled_notes
 
 
-def is_routine(owner: RequestOwner, traffic: Traffic) -> bool:
-    """Whether this was one more free run, which leaves the note of a call with a doubt as it is."""
-    is_eventful = traffic.sent or traffic.failure or traffic.posts or traffic.paid_bodies
-    return bool(traffic.replayed) and not is_eventful and _is_settled(owner)
-
-
 async def update(run: FinishedRun, skip: Skip, driver: Blocking) -> None:
     owner, traffic = run.owner, run.traffic
-    if skip.is_doubt and is_routine(owner, traffic):
-        return
     entry, last = await owner.access.reading(partial(read_note, owner), driver)
     note = _next_note(run, skip, last)
     is_steady = skip.is_doubt and not note.streaks
@@ -121,7 +113,7 @@ def _next_note(run: FinishedRun, skip: Skip, last: CallNote) -> CallNote:
     is_meant_to_pay = owner.refreshes or owner.call.settings.configured.recording
     if is_meant_to_pay or not (sent and run.by_request):
         return note
-    earlier = dict(last.streaks) if last.logic == owner.logic and not _is_settled(owner) else {}
+    earlier = dict(last.streaks) if last.logic == owner.logic and not is_settled(owner) else {}
     if traffic.had_to_pay or _moves_on(last, traffic):
         earlier.pop(_MODEL, None)
     streaks = {what: earlier.get(what, 0) + 1 for what in sent}

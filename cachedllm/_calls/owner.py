@@ -23,7 +23,7 @@ class RequestOwner:
         self.access = call.settings.access
         self.refreshes = self.access.bust
         self.started = clock.now()
-        self.snapshot = key.snapshot or snapshot_of(call)
+        self.snapshot = snapshot_of(call, key)
         self._has_met_fault = False
         asked = self.snapshot.request_identity() if key.is_derived else key.label
         self._identity = identity_of(call, asked, key.revisions, key.inner_sample)

@@ -27,7 +27,7 @@ class Flow(ABC):
 
     @abstractmethod
     def step(self, sent: object = None, thrown: BaseException | None = None) -> object:
-        """The next chunk, or an `End`."""
+        """The next chunk, or an `End`. Only a flow that `driven` gave is sent anything."""
 
     @abstractmethod
     async def async_step(self, sent: object = None, thrown: BaseException | None = None) -> object:

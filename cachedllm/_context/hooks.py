@@ -140,7 +140,7 @@ def _on_callback(add: Function, future: object, args: Arguments, kwargs: Keyword
 
 
 def _callback_gate(plain: FunctionType, wrapper: Behaviour) -> Function:
-    """Every callback needs its state, but one from outside any block can do without wrapt."""
+    """Every callback needs its state, but one from outside any block has none to capture."""
 
     def gate(self: object, fn: Function) -> object:
         if CURRENT.get() is ROOT:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from typing import NamedTuple, Self
 
 from cachedllm._bytecode.outcomes import delegates, yields_in_except
-from cachedllm._context.flows import Flow, as_generator
+from cachedllm._context.flows import End, Flow, as_generator
 from cachedllm._providers.libraries import is_sdk
 from cachedllm._support.drivers import finish
 from cachedllm._support.origins import find, is_users, package
@@ -67,15 +67,14 @@ def present(flow: Flow, form: StreamForm, original: object = None) -> object:
     if not name:
         return as_generator(flow, is_async)
     cls = find(module, name) if original is None else original.__class__
-    return (AsyncStream if is_async else Stream)(flow, is_async, cls, original)
+    return (AsyncStream if is_async else Stream)(flow, cls, original)
 
 
 class _StreamProxy:
     """Passes for an SDK's stream. On a miss, the original answers for all but iterating."""
 
-    def __init__(self, flow: Flow, is_async: bool, cls: object, original: object) -> None:
+    def __init__(self, flow: Flow, cls: object, original: object) -> None:
         self._flow, self._cls, self._original = flow, cls, original
-        self._chunks = as_generator(flow, is_async)  # an event loop closes an abandoned async one
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -93,7 +92,16 @@ class Stream(_StreamProxy):
         return self
 
     def __next__(self) -> object:
-        return next(self._chunks)
+        """With no generator between, since the original may let two threads read it at once."""
+        try:
+            chunk = self._flow.step()
+        except BaseException as error:
+            finish(self._flow.close(error))
+            raise
+        if type(chunk) is End:
+            finish(self._flow.end(chunk.value))
+            raise StopIteration
+        return chunk
 
     def close(self) -> None:
         finish(self._flow.close())
@@ -108,6 +116,10 @@ class Stream(_StreamProxy):
 
 
 class AsyncStream(_StreamProxy):
+    def __init__(self, flow: Flow, cls: object, original: object) -> None:
+        super().__init__(flow, cls, original)
+        self._chunks = as_generator(flow, True)  # which the event loop closes, if it is abandoned
+
     def __aiter__(self) -> AsyncIterator[object]:
         return self
 

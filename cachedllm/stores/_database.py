@@ -45,7 +45,7 @@ class Database:
         self.reader = self._connection.cursor()  # kept for `get`, to save making one at each hit
         self._sql = self._connection.execute
         self._cache = CacheAdapter(self._connection)
-        # No mmap: a file that is truncated under a mapping kills the process.
+        # The database is not mapped, since a file truncated under a mapping kills the process.
         self._pragmas("secure_delete=1", "cache_size=-16000", "mmap_size=0")
         tables = {name for (name,) in self._sql("SELECT name FROM sqlite_master").fetchall()}
         if not tables >= {"Cache", "Settings"}:

@@ -51,7 +51,7 @@ class Pin:
             self._set(fcntl.F_RDLCK)
 
     def index_header(self) -> bytes | None:
-        """Read from a mapping, as SQLite itself reads it, which needs no system call."""
+        """Read with no system call. SQLite maps this file too, so this adds no way to crash."""
         index = self._index
         if index is None:
             return None

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -66,6 +67,20 @@ async def test_another_task_may_close_a_stream_that_is_being_read(provider):
         (outcome,) = await asyncio.gather(reading, return_exceptions=True)
     assert isinstance(outcome, list | openai.APIError) or "httpx" in type(outcome).__module__
     assert len(entries()) == 0
+
+
+def test_two_threads_may_read_an_iterator_that_allows_it():
+    class Tokens:
+        def __init__(self):
+            self._left, self._both = ["a", "b"], threading.Barrier(2)
+
+        def __next__(self):
+            self._both.wait(10)
+            return self._left.pop()
+
+    tokens = cached_llm_call(lambda: Tokens())()
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(next, [tokens, tokens])) == ["a", "b"]
 
 
 def test_the_caller_may_add_to_its_messages_while_it_reads(provider, openai_client):

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from cachedllm._context.active_call import ActiveCall
 
 MAX_UPLOAD = 32 * 2**20  # a larger file is not read into memory, and so is other traffic
-_IN_MEMORY = bytes | bytearray | memoryview | None
 _UNREADABLE = HttpRequest("POST", "", (), None)
 
 
@@ -89,7 +88,7 @@ def reason_of(reply: HttpReply) -> str:
 
 def peek_body(method: str, body: object) -> bytes | None:
     """A request's body, if it can be read without using it up. Only a POST's file is read."""
-    if isinstance(body, _IN_MEMORY):
+    if isinstance(body, bytes | bytearray | memoryview | None):
         return bytes(body or b"")
     if method != "POST" or not isinstance(body, io.BufferedIOBase) or not body.seekable():
         return None

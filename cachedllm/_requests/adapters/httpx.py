@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from httpx import Request, Response
 
 _NO_TIME = timedelta()
+_ANY_BYTES = "surrogateescape"
 
 
 class HttpxAdapter(Adapter["Response"]):
@@ -38,12 +39,14 @@ class HttpxAdapter(Adapter["Response"]):
         request: Request = self.args[0]
         self._httpx = sys.modules[type(request.url).__module__.partition(".")[0]]  # or httpx2
         rows = request.headers._list
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for _, name, value in rows]
+        headers = [(name.decode(), value.decode(errors=_ANY_BYTES)) for _, name, value in rows]
         return HttpRequest(request.method, str(request.url), headers, self._body_of(request))
 
     def _body_of(self, request: Request) -> bytes | None:
         stream = request.stream
-        if not hasattr(stream, "boundary"):  # bytes, an iterator or a file, and no multipart form
+        if isinstance(stream, self._httpx.ByteStream):
+            return b"".join(stream)
+        if not hasattr(stream, "boundary"):  # an iterator or a file, and not a multipart form
             return peek_body(request.method, getattr(stream, "_stream", stream))
         size = int(request.headers.get("content-length", MAX_UPLOAD + 1))
         return request.read() if size <= MAX_UPLOAD else None  # which keeps the bytes, to send
@@ -95,7 +98,6 @@ class HttpxAdapter(Adapter["Response"]):
         names, values = zip(*headers_of(reply), strict=True)
         keys = list(map(str.encode, names))
         response.headers._list = list(zip(keys, keys, map(str.encode, values), strict=True))
-        response.headers._encoding = "utf-8"
         response.elapsed = _NO_TIME
         response._content = reply.body  # as if it had been read, which spares the decoders
         return response
