@@ -5,6 +5,7 @@ another request's answer, so the lists hold only what cannot shape an answer.
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
 from operator import itemgetter
@@ -23,7 +24,7 @@ _name = itemgetter(0)  # of a header
 
 _NOISE = (
     # How the bytes travel. The content type has a random boundary, and the body shows the type.
-    r"host|connection|keep-alive|expect|date|accept-encoding|transfer-encoding|proxy-.*",
+    r"connection|keep-alive|expect|date|accept-encoding|transfer-encoding|proxy-.*",
     r"content-(length|type)|x-server-timeout",
     # Which client sent them, and which attempt this is.
     r"(.*-)?user-agent|x-stainless-.*|x-fern-.*|x-goog-api-client|amz-sdk-.*",
@@ -41,8 +42,10 @@ _FRAMING = "content-length", "content-encoding", "transfer-encoding", "connectio
 def request_digest(request: HttpRequest, body: bytes) -> str:
     """`body` stands in for the request's own."""
     headers = sorted(compress(request.headers, map(_counts, map(_name, request.headers))))
-    hasher = blake3(pack((_VERSION, _without_credentials(request.url), headers)))
-    return hasher.update(body).hexdigest()
+    url = _without_credentials(request.url)
+    if (implied := ("host", url[1])) in headers:  # any other host may choose another model
+        headers.remove(implied)
+    return blake3(pack((_VERSION, url, headers))).update(body).hexdigest()
 
 
 def key_from(*parts: object) -> str:
@@ -50,8 +53,11 @@ def key_from(*parts: object) -> str:
     return blake3(pack((_VERSION, *parts), OPT_SORT_KEYS)).hexdigest()
 
 
-def content_type(headers: Headers) -> str:
-    return dict(headers).get("content-type", "")
+def content_type(headers: Iterable[Sequence[str]]) -> str:
+    for name, value in headers:
+        if name == "content-type":
+            return value
+    return ""
 
 
 def unframed(headers: Headers) -> Headers:

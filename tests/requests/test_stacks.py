@@ -8,6 +8,7 @@ import threading
 import tracemalloc
 from pathlib import Path
 
+import httpx
 import pytest
 import trustme
 
@@ -82,6 +83,17 @@ def test_a_reply_with_a_header_that_is_not_ascii_is_replayed(stack, origin, enco
     assert hit == miss
     assert hit.owner == plain.owner
     assert origin.count == 2
+
+
+def test_another_host_header_is_another_request(origin):
+    hosts = ["one.example", "other.example", "one.example"]
+
+    @by_request
+    def ask():
+        reply = httpx.post(origin.url, content=chat("q"), headers={"Host": hosts.pop()})
+        return text_of(reply.content)
+
+    assert [ask(), ask(), ask()] == ["Answer 1.", "Answer 2.", "Answer 1."]
 
 
 def test_every_framing_and_compression_is_kept(stack, origin):
