@@ -6,6 +6,7 @@ and `objects` applies the same files to what a function returns or yields.
 
 from cachedllm._providers.answer import ResponseInfo, Usage
 from cachedllm._providers.canonical import canonical_body
+from cachedllm._providers.framing import split_events
 from cachedllm._providers.objects import ChunkReader, inspect_result
 from cachedllm._providers.wire import ModelRequest, ReplyReader, recognize
 
@@ -18,4 +19,5 @@ __all__ = [
     "canonical_body",
     "inspect_result",
     "recognize",
+    "split_events",
 ]

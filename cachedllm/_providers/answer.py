@@ -141,8 +141,8 @@ class Answer:
             self._has_ended.setdefault(choice, False)
 
     def end_whole(self, ending: Json, choice: int = 0) -> None:
-        """Note the finish reason of a whole response, which no later event can supply."""
-        self.end(ending, choice)
+        """Note the finish reason of a whole response, which is whole but not good without one."""
+        self.end(ending or "none", choice)
         self.fail_if(not ending)
 
     def end_with(self, output: Json) -> None:

@@ -7,9 +7,12 @@ and forgives damage. AWS event streams go to botocore, which whoever asks for on
 """
 
 import json
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from itertools import pairwise
 from typing import Protocol
 
 from cachedllm._providers.fields import Json
@@ -19,6 +22,7 @@ DONE = object()
 
 _DONE_DATA = b"[DONE]"
 _SSE_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_OPENING = 256  # bytes
 _AWS_SLICE = 8192  # bytes. botocore copies all that it holds after each message.
 
 
@@ -41,7 +45,8 @@ class Document:
         yield from ()
 
     def close(self) -> Iterator[Json]:
-        if self._body.startswith(_SSE_FIELDS):  # some servers mislabel their streams
+        opening = self._body[:_OPENING].removeprefix(BOM_UTF8).lstrip()
+        if opening.startswith(_SSE_FIELDS):  # some servers mislabel their streams
             events = ServerSentEvents()
             yield from events.feed(bytes(self._body))
             yield from events.close()
@@ -87,7 +92,8 @@ class ServerSentEvents(_Lines):
         self._lines_given = 0
 
     def feed(self, data: bytes) -> Iterator[Json]:
-        for line in self.split(data):
+        for whole_line in self.split(data):
+            line = whole_line.removeprefix(BOM_UTF8)
             if line.startswith(b"data:"):
                 self._data.append(line.removeprefix(b"data:").strip())
                 if len(self._data) == 1:
@@ -145,5 +151,22 @@ _BY_MEDIA_TYPE: dict[str, type[Framing]] = {
 }
 
 
+_AFTER_EVENT: dict[type[Framing] | None, re.Pattern[bytes]] = {
+    ServerSentEvents: re.compile(rb"\n(?:\r?\n)+"),
+    JsonLines: re.compile(rb"\n+"),
+}
+
+
+def media_type_of(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
 def framing_for(media_type: str) -> Framing:
     return _BY_MEDIA_TYPE.get(media_type, Document)()
+
+
+def split_events(content_type: str, body: bytes) -> list[bytes]:
+    """A whole body in the pieces that a server sends: a text stream's events, or else just one."""
+    gap = _AFTER_EVENT.get(_BY_MEDIA_TYPE.get(media_type_of(content_type)))
+    ends = [found.end() for found in gap.finditer(body)] if gap else []
+    return [body[start:end] for start, end in pairwise([0, *ends, len(body)]) if start < end]

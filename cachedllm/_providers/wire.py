@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from cachedllm._providers.answer import Answer, Expected, ResponseInfo
 from cachedllm._providers.fields import Fields, Json, fields
 from cachedllm._providers.formats import BAD_ENDINGS, ENDPOINTS
-from cachedllm._providers.framing import DONE, Framing, framing_for
+from cachedllm._providers.framing import DONE, Framing, framing_for, media_type_of
 from cachedllm._providers.provider import Endpoint, Reader
 
 # A part's name, and the start of its value unless it is a file.
@@ -37,6 +37,10 @@ class ReplyReader(Protocol):
     @property
     def answered(self) -> bool:
         """Whether a stream's last event has arrived, so that stopping now is reading to the end."""
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether it is answered, and not even an event that only marks the end is still due."""
 
     def info(self, at_eof: bool) -> ResponseInfo | None:
         """The verdict, once the body has ended (`at_eof`) or if its reader stops here.
@@ -58,7 +62,7 @@ class ModelRequest(NamedTuple):
         return self.expected.stateful
 
     def reader(self, content_type: str) -> ReplyReader:
-        media_type = content_type.partition(";")[0].strip().lower()
+        media_type = media_type_of(content_type)
         answer = Answer(BAD_ENDINGS, self.expected, self.model)
         if media_type.startswith(self.endpoint.media):
             return _MediaReader(answer)
@@ -89,6 +93,7 @@ class _MediaReader:
 
     finished = False
     answered = False
+    may_stop = False
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -123,6 +128,10 @@ class _EventReader:
     @property
     def answered(self) -> bool:
         return self._answer.answered and not self._is_broken
+
+    @property
+    def may_stop(self) -> bool:
+        return self._answer.may_stop and not self._is_broken
 
     def info(self, at_eof: bool) -> ResponseInfo | None:
         if not (at_eof or self.answered):  # judge what has come, and stay ready for more

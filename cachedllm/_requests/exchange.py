@@ -134,7 +134,7 @@ class Exchange:
 
     @property
     def wants_rest(self) -> bool:
-        return self.is_open and self._reader.finished and not self._reader.answered
+        return self.is_open and self._reader.finished and not self._reader.may_stop
 
     async def received(self, data: bytes) -> None:
         if not self.is_open:
@@ -145,7 +145,7 @@ class Exchange:
             return
         self._pieces.append(data)
         self._reader.feed(data)
-        if self._reader.answered and self._early_saves < _MOST_EARLY_SAVES:
+        if self._reader.may_stop and self._early_saves < _MOST_EARLY_SAVES:
             self._early_saves += 1
             await self._store(self._reader.info(at_eof=False))
 

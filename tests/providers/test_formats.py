@@ -3,6 +3,7 @@
 import base64
 import json
 import tracemalloc
+from codecs import BOM_UTF8
 
 import httpx
 import pytest
@@ -91,6 +92,8 @@ PAIRS = {
         sse({"choices": []}, chunk(), chunk("", "content_filter")),
     ),
     "a mislabelled stream": (CHAT, "text/plain", sse(chunk()), sse(chunk(reason=None))),
+    "a padded one": (CHAT, "text/plain", b"\n" + sse(chunk()), b"\n" + sse(chunk(reason=None))),
+    "a byte-order mark": (CHAT, SSE, BOM_UTF8 + sse(chunk()), BOM_UTF8 + sse(chunk(reason=None))),
     "an event of several lines": (
         CHAT,
         SSE,

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import pytest
 from freezegun import freeze_time
 
@@ -209,3 +210,21 @@ def test_savings_come_from_the_wire(provider, openai_client):
     assert (half.status, half.ran, half.requests, half.replayed) == ("miss", True, 1, 1)
     assert (whole.status, whole.ran, whole.requests, whole.replayed) == ("hit", False, 0, 0)
     assert agent.cache_info().tokens_saved == 3 * 14
+
+
+@pytest.mark.parametrize("cache_if, paid", [(None, 2), (bool, 1)])
+def test_only_cache_if_keeps_a_whole_reply_with_a_null_finish_reason(cache_if, paid):
+    sent = []
+
+    def answer(request):
+        sent.append(request)
+        choice = {"message": {"role": "assistant", "content": "Hi"}, "finish_reason": None}
+        return httpx.Response(200, json={"choices": [choice]})
+
+    @cached_llm_call(cache_if=cache_if, level="request")
+    def greet():
+        with httpx.Client(transport=httpx.MockTransport(answer)) as client:
+            return client.post("http://localhost/chat/completions", json={"messages": []}).text
+
+    assert greet() == greet()
+    assert len(sent) == paid
