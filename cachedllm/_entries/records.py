@@ -27,10 +27,12 @@ class ReplyRecord(NamedTuple):
 
 
 class VectorRecord(NamedTuple):
-    """One text's embedding."""
+    """One text's embedding. All but the model is JSON."""
 
     model: str
-    vector: str  # as JSON: a list of floats, or base64
+    vector: str  # a list of floats, or base64
+    item: str = "{}"  # any other fields that came with the vector
+    reply: str = "{}"  # those of the reply as a whole, such as its `id`
 
 
 class BatchRecord(NamedTuple):

@@ -194,6 +194,8 @@ class RequestCache:
         if vectors.missing:
             return _MissingVectors(vectors, flight)
         self._release(flight)
+        if vectors.whole:
+            return self._replay(vectors.replies, vectors.whole, driver)
         return await vectors.replay(driver)
 
     def _join(self, replies: Replies, key: str, driver: Blocking) -> SingleFlight | None:
@@ -217,7 +219,7 @@ class RequestCache:
         self.traffic.count_replayed()
         self.traffic.add_savings(reply.entry)
         content = body.encode() if isinstance(body, str) else body
-        return HttpReply(status, headers, content)
+        return HttpReply(status, headers, content, reply.entry.seconds)
 
     # Sending it
 

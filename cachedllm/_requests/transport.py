@@ -26,6 +26,7 @@ class HttpReply(NamedTuple):
     status: int
     headers: Sequence[Sequence[str]]  # each is a name in lower case, and a value
     body: bytes
+    seconds: float  # that it took when it was paid for
 
 
 class Listener(Protocol):

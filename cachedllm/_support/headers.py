@@ -1,9 +1,9 @@
 """HTTP headers in one form, whichever library they came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
-def normalized(headers: Iterable[tuple[object, object]]) -> list[tuple[str, str]]:
+def normalized(headers: Iterable[Sequence[object]]) -> list[tuple[str, str]]:
     """The headers as text, with their names in lower case."""
     return [(_text(name).lower(), _text(value)) for name, value in headers]
 

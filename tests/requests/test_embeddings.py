@@ -161,3 +161,71 @@ def test_a_reply_is_put_in_order_and_one_that_lacks_a_vector_is_not_stored():
 
     for texts in ("abc", "xbya", "b?z", "z?"):
         assert embed([*texts]) == {n: text for n, text in enumerate(texts) if text != "?"}
+
+
+def answering_with(make_reply):
+    """A function that embeds, and the batches that its server is sent."""
+    batches = []
+
+    def answer(request):
+        batches.append(json.loads(request.content)["input"])
+        return httpx.Response(200, json=make_reply(batches[-1]))
+
+    def embed(texts):
+        with contextlib.closing(httpx.Client(transport=httpx.MockTransport(answer))) as client:
+            reply = client.post("http://localhost/embeddings", json={"input": texts})
+        return reply.json()
+
+    return embed, batches
+
+
+def rows(texts, **fields):
+    return [
+        {"object": "embedding", "index": index, "embedding": [ord(text)], "text": text} | fields
+        for index, text in enumerate(texts)
+    ]
+
+
+def test_the_fields_that_a_server_adds_are_replayed():
+    usage = {"prompt_tokens": 0, "total_tokens": 0}
+    rest = {"id": "e1", "object": "list", "model": "m", "usage": usage, "warnings": []}
+    plain, batches = answering_with(lambda texts: {"data": rows(texts)} | rest)
+    embed = cached_llm_call(plain, level="request")
+    replies = [embed([*texts]) for texts in ("ab", "ca", "b")]
+    assert batches == [["a", "b"], ["c"]]
+    assert replies == [plain([*texts]) for texts in ("ab", "ca", "b")]
+
+
+def test_mistrals_sdk_accepts_a_batch_that_is_all_stored():
+    from mistralai.client import Mistral
+
+    usage = {"prompt_tokens": 2, "total_tokens": 2}
+    reply = {"id": "e1", "object": "list", "model": "m", "usage": usage, "data": rows("ab")}
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=reply))
+    client = Mistral(api_key="k", client=httpx.Client(transport=transport))
+
+    @cached_llm_call
+    def embed(texts):
+        return [row.embedding for row in client.embeddings.create(model="m", inputs=texts).data]
+
+    assert (embed(["a", "b"]), embed(["b"])) == ([[97], [98]], [[98]])
+
+
+@pytest.mark.parametrize(
+    "make_reply",
+    [
+        rows,
+        lambda texts: {"embeddings": [[ord(text)] for text in texts]},
+        lambda texts: {"data": rows(texts, index=0)},
+        lambda texts: {"data": rows(texts, index=None)},
+        lambda texts: {"data": rows(texts), "texts": texts},
+    ],
+)
+@pytest.mark.parametrize("texts", ["ab", "aab"])
+def test_a_reply_that_cannot_be_taken_apart_is_cached_whole(make_reply, texts):
+    plain, batches = answering_with(make_reply)
+    embed = cached_llm_call(plain, level="request")
+    first = embed([*texts])
+    batches.clear()
+    assert (embed([*texts]), batches) == (first, [])
+    assert first == plain([*texts])

@@ -19,6 +19,7 @@ import urllib3
 from tests.requests.origin import PATH, PATIENCE, Serve
 from tests.requests.stacks import JSON, STACKS, Aiohttp, AsyncHttpx, Httpx, Urllib, chat
 from tests.requests.support import FRAMINGS, assert_paid_once, by_request, text_of
+from tests.support.provider import Reply
 
 
 def read_into(response):
@@ -123,7 +124,7 @@ def test_an_httpx_response_knows_its_request_and_its_time(library, origin):
     def ask(prompt):
         response = library.post(origin.url, content=chat(prompt), trust_env=False)
         assert (response.request.content, response.reason_phrase) == (chat(prompt), "OK")
-        assert response.elapsed.total_seconds() >= 0
+        assert response.elapsed.total_seconds() > 0
         return text_of(response.raise_for_status().text)
 
     assert_paid_once(ask, "q", origin)
@@ -249,3 +250,93 @@ def test_an_upload_counts_by_its_content(upload, origin, tmp_path):
         (tmp_path / "speech.wav").write_bytes(sound)
         assert_paid_once(transcribe, str(tmp_path / "speech.wav"), origin)
         assert sound in origin.received[-1].body
+
+
+def httpx_pieces(url, body):
+    with httpx.stream("POST", url, content=body, trust_env=False) as response:
+        return [text.encode() for text in response.iter_text()]
+
+
+def async_httpx2_pieces(url, body):
+    async def read():
+        client = httpx2.AsyncClient(trust_env=False)
+        async with client, client.stream("POST", url, content=body) as response:
+            return [piece async for piece in response.aiter_bytes()]
+
+    return asyncio.run(read())
+
+
+def requests_pieces(url, body):
+    return list(requests.post(url, body, stream=True).iter_content(None))
+
+
+def urllib3_pieces(url, body):
+    with urllib3.PoolManager() as pool:
+        return list(pool.request("POST", url, body=body, preload_content=False).read_chunked())
+
+
+def urllib_pieces(url, body):
+    with urllib.request.urlopen(url, body) as response:
+        return list(iter(response.read1, b""))
+
+
+def aiohttp_pieces(url, body):
+    async def read():
+        async with aiohttp.request("POST", url, data=body) as response:
+            return [piece async for piece, _ in response.content.iter_chunks() if piece]
+
+    return asyncio.run(read())
+
+
+PIECE_READERS = [
+    *(httpx_pieces, async_httpx2_pieces, requests_pieces),
+    *(urllib3_pieces, urllib_pieces, aiohttp_pieces),
+]
+
+
+@pytest.mark.parametrize("path", [PATH, "/api/chat"])
+@pytest.mark.parametrize("read", PIECE_READERS)
+def test_a_stream_is_replayed_an_event_at_a_time(read, path, provider):
+    @by_request
+    def ask():
+        return read(provider.url + path, chat("q", stream=True))
+
+    ask()
+    assert len(provider.last.pieces) > 2
+    assert (ask(), provider.count) == (provider.last.pieces, 1)
+
+
+def test_an_aiohttp_middleware_that_retries_sends_all_of_its_texts(provider):
+    async def retry(request, handler):
+        response = await handler(request)
+        return await handler(request) if response.status == 429 else response
+
+    async def embed(texts):
+        async with aiohttp.ClientSession(middlewares=[retry]) as session:
+            body = {"model": "m", "input": texts}
+            response = await session.post(f"{provider.url}/v1/embeddings", json=body)
+            return [row["embedding"] for row in (await response.json())["data"]]
+
+    provider.reply = Reply("steady")
+    asyncio.run(by_request(embed)(["a"]))
+    provider.queue(Reply(status=429))
+    assert asyncio.run(by_request(embed)(["a", "b"])) == asyncio.run(embed(["a", "b"]))
+
+
+@pytest.mark.parametrize("stack_class", [each for each in STACKS if issubclass(each, Httpx)])
+def test_a_reader_that_left_at_the_stop_reason_leaves_the_last_event_for_the_next(stack, provider):
+    @by_request
+    def read():
+        body = chat("q", stream=True, max_tokens=9)
+        stack.stream(provider.url + "/v1/messages", body, on_line)
+
+    def on_line(line):
+        lines.append(line)
+        return last in line
+
+    lines, last = [], b'"type": "message_delta"'
+    read()
+    assert b"message_stop" not in b"".join(lines)
+    last = b"no such line"
+    read()
+    assert (b"message_stop" in b"".join(lines), provider.count) == (True, 1)

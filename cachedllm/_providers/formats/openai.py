@@ -2,7 +2,14 @@
 
 from cachedllm._providers.answer import Answer, Expected
 from cachedllm._providers.fields import Fields, Json, at, each, fields
-from cachedllm._providers.provider import Endpoint, Provider, Shape, always_stateful, output_in
+from cachedllm._providers.provider import (
+    Endpoint,
+    Provider,
+    Shape,
+    always_stateful,
+    any_of,
+    output_in,
+)
 
 _JSON_FORMATS = ("json_object", "json_schema")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -177,6 +184,8 @@ def _read_media(event: Fields, answer: Answer) -> bool:
     return True
 
 
+_read_vectors = any_of(_read_data, output_in("embeddings"), output_in("embedding"))
+
 _AUDIO = ("audio/", "application/octet-stream")
 _SUBTITLES = ("text/plain", "text/vtt", "application/x-subrip")
 
@@ -188,7 +197,7 @@ PROVIDER = Provider(
         Endpoint("/responses", {"model"}, _read_response, _expect_response),
         Endpoint("/responses", {"prompt"}, _read_response, _expect_response),
         Endpoint("/responses/compact", {"model"}, output_in("output"), _expect_response),
-        Endpoint("/embeddings", {"input"}, _read_data),
+        Endpoint("/embeddings", {"input"}, _read_vectors),
         Endpoint("/moderations", {"input"}, output_in("results")),
         Endpoint("/images/(generations|edits)", {"prompt"}, _read_media),
         Endpoint("/images/variations", {"image"}, _read_media),

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from wrapt import BaseObjectProxy
 
 from cachedllm._context.state import current_call
-from cachedllm._requests.adapters.base import MAX_UPLOAD, Adapter, headers_of, reason_of
+from cachedllm._requests.adapters.base import MAX_UPLOAD, Adapter, headers_of, pieces_of, reason_of
 from cachedllm._requests.adapters.tap import IDENTITY, Decoder, Tap, zlib_decoder
 from cachedllm._requests.transport import Headers, HttpReply, HttpRequest, Listener
 from cachedllm._support.drivers import AWAITING
@@ -87,13 +87,18 @@ class AiohttpAdapter(Adapter["ClientResponse"]):
         size = getattr(request.body, "size", None)  # an iterator or a pipe has none
         if request.method == "POST" and size is not None and size <= MAX_UPLOAD:
             body = bytes(await request.body.as_bytes())  # type: ignore[union-attr]
-        headers = normalized(request.headers.items())
+        self._body, headers = body, normalized(request.headers.items())
         return HttpRequest(request.method, str(request.url), headers, body)
 
     async def send(self, body: bytes | None = None) -> ClientResponse:
-        if body is not None:
-            await self._request.update_body(body)
-        response: ClientResponse = await self.wrapped(self._request)
+        request = self._request
+        try:
+            if body is not None:
+                await request.update_body(body)
+            response: ClientResponse = await self.wrapped(request)
+        finally:
+            if body is not None:  # a redirect or a middleware may send the same request again
+                await request.update_body(self._body)
         return response
 
     def head(self, response: ClientResponse) -> tuple[int, Headers]:
@@ -123,7 +128,10 @@ class AiohttpAdapter(Adapter["ClientResponse"]):
         )
         limit = max(len(reply.body), 2**16)
         response.content = aiohttp.StreamReader(_NoConnection(), limit, loop=self._request.loop)
-        response.content.feed_data(reply.body)
+        for piece in pieces_of(reply):
+            response.content.begin_http_chunk_receiving()
+            response.content.feed_data(piece)
+            response.content.end_http_chunk_receiving()
         response.content.feed_eof()
         if response.headers.get("content-length") is None:
             raise TypeError("aiohttp keeps a response's headers elsewhere")
@@ -156,6 +164,9 @@ class _NoConnection:
     """Takes a reader's flow control, when its whole body is in memory."""
 
     _reading_paused = False  # which is read before 3.14
+
+    def pause_reading(self) -> None:
+        """There is nothing to pause."""
 
     def resume_reading(self, resume_parser: bool = True) -> None:
         """There is nothing to resume."""

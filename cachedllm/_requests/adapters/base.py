@@ -14,7 +14,9 @@ from http.client import responses
 from typing import TYPE_CHECKING, Any
 
 from cachedllm._context.state import current_call
+from cachedllm._providers import split_events
 from cachedllm._requests.adapters.tap import Tap
+from cachedllm._requests.keys import content_type
 from cachedllm._requests.transport import HttpReply, HttpRequest, Response, Transport
 from cachedllm._support.drivers import BLOCKING, Blocking, finish
 
@@ -76,9 +78,16 @@ class Adapter(Transport[Response]):
         """The request as it would go out. It must still be possible to send it afterwards."""
 
 
-def headers_of(reply: HttpReply) -> list[Sequence[str]]:
+def headers_of(reply: HttpReply, is_chunked: bool = False) -> list[Sequence[str]]:
     """The headers for a replayed response."""
+    if is_chunked:
+        return [*reply.headers, ("transfer-encoding", "chunked")]
     return [*reply.headers, ("content-length", str(len(reply.body)))]
+
+
+def pieces_of(reply: HttpReply) -> list[bytes]:
+    """A stream is replayed an event at a time, since some programs parse each piece on its own."""
+    return split_events(content_type(reply.headers), reply.body)
 
 
 def reason_of(reply: HttpReply) -> str:

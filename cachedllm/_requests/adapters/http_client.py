@@ -1,4 +1,4 @@
-"""Taps a response of the standard library's `http.client`, on which urllib and urllib3 are built.
+"""Taps and replays responses of `http.client`, on which urllib and urllib3 are built.
 
 Those responses have a dozen ways to be read, and urllib3 parses chunks by itself. All of them read
 the socket through the file `response.fp`, so that file is wrapped and the response is left as it
@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from http.client import HTTPResponse
+from types import SimpleNamespace
+from typing import TypeVar
 
 from wrapt import BaseObjectProxy
 
+from cachedllm._requests.adapters.base import headers_of, pieces_of, reason_of
 from cachedllm._requests.adapters.tap import Decoder, Tap
-from cachedllm._requests.transport import Listener
+from cachedllm._requests.transport import HttpReply, Listener
 from cachedllm._support.drivers import finish
-
-if TYPE_CHECKING:
-    from http.client import HTTPResponse
 
 T = TypeVar("T")
 
@@ -31,6 +31,21 @@ def tap_socket(response: HTTPResponse, listener: Listener, decoder: Decoder) -> 
         framing = _UntilClosed if response.length is None else _Counted
     tap = Tap(listener, decoder, response.length)
     response.fp = _TappedFile(response.fp, framing(tap))  # type: ignore[assignment]
+
+
+def replayed(reply: HttpReply) -> HTTPResponse:
+    """A response that reads the reply as it would from a socket."""
+    pieces = pieces_of(reply)
+    is_chunked, body = len(pieces) > 1, reply.body
+    if is_chunked:
+        body = b"".join([b"%x\r\n%b\r\n" % (len(piece), piece) for piece in (*pieces, b"")])
+    status = f"HTTP/1.1 {reply.status} {reason_of(reply)}"
+    head = "\r\n".join([status, *map(": ".join, headers_of(reply, is_chunked)), "", ""])
+    wire = io.BytesIO(head.encode("latin-1", "replace") + body)
+    socket = SimpleNamespace(makefile=lambda _mode: io.BufferedReader(wire))
+    response = HTTPResponse(socket)  # type: ignore[arg-type]
+    response.begin()
+    return response
 
 
 class _UntilClosed:

@@ -19,7 +19,7 @@ from weakref import WeakSet
 
 from wrapt import BaseObjectProxy
 
-from cachedllm._requests.adapters.base import MAX_UPLOAD, Adapter, headers_of, peek_body
+from cachedllm._requests.adapters.base import MAX_UPLOAD, Adapter, headers_of, peek_body, pieces_of
 from cachedllm._requests.adapters.tap import IDENTITY, Decoder, Tap
 from cachedllm._requests.transport import Headers, HttpReply, HttpRequest, Listener
 from cachedllm._support.drivers import AWAITING, finish, running_loop
@@ -28,7 +28,8 @@ from cachedllm._support.patches import Patch
 if TYPE_CHECKING:
     from httpx import Request, Response
 
-_NO_TIME = timedelta()
+_SHORTEST = 1e-6  # seconds. A program may divide by `elapsed`.
+_OF_THOSE_SDKS = "x-stainless-lang", "python"
 _ANY_BYTES = "surrogateescape"
 
 
@@ -40,6 +41,7 @@ class HttpxAdapter(Adapter["Response"]):
         self._httpx = sys.modules[type(request.url).__module__.partition(".")[0]]  # or httpx2
         rows = request.headers._list
         headers = [(name.decode(), value.decode(errors=_ANY_BYTES)) for _, name, value in rows]
+        self._headers = headers
         return HttpRequest(request.method, str(request.url), headers, self._body_of(request))
 
     def _body_of(self, request: Request) -> bytes | None:
@@ -98,8 +100,12 @@ class HttpxAdapter(Adapter["Response"]):
         names, values = zip(*headers_of(reply), strict=True)
         keys = list(map(str.encode, names))
         response.headers._list = list(zip(keys, keys, map(str.encode, values), strict=True))
-        response.elapsed = _NO_TIME
-        response._content = reply.body  # as if it had been read, which spares the decoders
+        response.elapsed = timedelta(seconds=max(reply.seconds, _SHORTEST))
+        # The OpenAI and Anthropic SDKs split the events themselves, and faster from one piece.
+        if _OF_THOSE_SDKS in self._headers or len(pieces := pieces_of(reply)) < 2:
+            response._content = reply.body  # as if it had been read, which spares the decoders
+        else:
+            response.stream = _Pieces(response.stream, pieces)  # type: ignore[assignment]
         return response
 
     async def close(self, response: Response) -> None:
@@ -123,6 +129,21 @@ class AsyncHttpxAdapter(HttpxAdapter):
 
     async def close(self, response: Response) -> None:
         await response.aclose()
+
+
+class _Pieces(BaseObjectProxy[Any]):
+    """A `ByteStream`, sync and async, that gives its body in these pieces."""
+
+    def __init__(self, stream: object, pieces: list[bytes]) -> None:
+        super().__init__(stream)
+        self._self_pieces = pieces
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._self_pieces)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for piece in self._self_pieces:
+            yield piece
 
 
 class _TappedStream(BaseObjectProxy[Any]):

@@ -6,13 +6,11 @@
 from __future__ import annotations
 
 import copy
-import io
 from http.client import HTTPResponse
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from cachedllm._requests.adapters.base import Adapter, headers_of, peek_body, reason_of
-from cachedllm._requests.adapters.http_client import tap_socket
+from cachedllm._requests.adapters.base import Adapter, peek_body
+from cachedllm._requests.adapters.http_client import replayed, tap_socket
 from cachedllm._requests.adapters.tap import Decoder, Tap, zlib_decoder
 from cachedllm._requests.transport import Headers, HttpReply, HttpRequest, Listener
 from cachedllm._support.headers import normalized
@@ -52,11 +50,7 @@ class UrllibAdapter(Adapter[HTTPResponse]):
         return response
 
     def build(self, reply: HttpReply) -> HTTPResponse:
-        lines = [f"HTTP/1.1 {reply.status} {reason_of(reply)}", *map(": ".join, headers_of(reply))]
-        wire = io.BytesIO("\r\n".join([*lines, "", ""]).encode("latin-1") + reply.body)
-        socket = SimpleNamespace(makefile=lambda _mode: io.BufferedReader(wire))
-        response = HTTPResponse(socket)  # type: ignore[arg-type]
-        response.begin()
+        response = replayed(reply)
         response.url, response.msg = self.args[1].full_url, response.reason  # type: ignore[assignment]
         return response
 

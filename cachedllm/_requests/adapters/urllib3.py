@@ -12,8 +12,8 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from cachedllm._requests.adapters.base import Adapter, headers_of, peek_body, reason_of
-from cachedllm._requests.adapters.http_client import tap_socket
+from cachedllm._requests.adapters.base import Adapter, headers_of, peek_body, pieces_of, reason_of
+from cachedllm._requests.adapters.http_client import replayed, tap_socket
 from cachedllm._requests.adapters.tap import IDENTITY, Decoder, Tap
 from cachedllm._requests.transport import Headers, HttpReply, HttpRequest, Listener
 from cachedllm._support.headers import normalized
@@ -73,9 +73,10 @@ class Urllib3Adapter(Adapter["HTTPResponse"]):
         return response
 
     def build(self, reply: HttpReply) -> HTTPResponse:
+        is_chunked = len(pieces_of(reply)) > 1
         response: HTTPResponse = sys.modules["urllib3"].HTTPResponse(
-            io.BytesIO(reply.body),
-            headers_of(reply),
+            replayed(reply) if is_chunked else io.BytesIO(reply.body),
+            headers_of(reply, is_chunked),
             reply.status,
             version=11,
             reason=reason_of(reply),
