@@ -38,10 +38,6 @@ class ReplyReader(Protocol):
     def answered(self) -> bool:
         """Whether a stream's last event has arrived, so that stopping now is reading to the end."""
 
-    @property
-    def may_stop(self) -> bool:
-        """Whether it is answered, and not even an event that only marks the end is still due."""
-
     def info(self, at_eof: bool) -> ResponseInfo | None:
         """The verdict, once the body has ended (`at_eof`) or if its reader stops here.
 
@@ -93,7 +89,6 @@ class _MediaReader:
 
     finished = False
     answered = False
-    may_stop = False
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -128,10 +123,6 @@ class _EventReader:
     @property
     def answered(self) -> bool:
         return self._answer.answered and not self._is_broken
-
-    @property
-    def may_stop(self) -> bool:
-        return self._answer.may_stop and not self._is_broken
 
     def info(self, at_eof: bool) -> ResponseInfo | None:
         if not (at_eof or self.answered):  # judge what has come, and stay ready for more

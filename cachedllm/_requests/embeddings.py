@@ -146,7 +146,8 @@ class VectorCache:
         """The new entries. The reply's tokens and time are shared out by the texts' lengths."""
         owner, model, tokens = self.replies.owner, str(reply.get("model") or ""), _tokens(reply)
         self._traffic.add_answer(self._batch.request, [(model, tokens, 0, 0, 0)])
-        shared = _others(reply, "object", "model", "usage", "data")
+        nested = [name for name, value in reply.items() if value and isinstance(value, list | dict)]
+        shared = _others(reply, "object", "model", "usage", *nested)  # those may hold other texts
         total, done, entries = sum(map(len, self.missing.values())) or 1, 0, []
         for (key, text), item in zip(self.missing.items(), items, strict=True):
             share = tokens * (done + len(text)) // total - tokens * done // total
@@ -195,12 +196,15 @@ def _items_in(reply: Fields, count: int) -> list[Fields] | None:
 
 
 def _lacks_vectors(reply: object, count: int) -> bool:
-    """Whether it is in OpenAI's format, but has not exactly one vector for each text."""
+    """Whether it has a list of vectors, but not exactly one for each text."""
     match reply:
         case {"data": list(data)}:
-            has_vector = [isinstance(item, dict) and bool(item.get("embedding")) for item in data]
-            return has_vector != [True] * count
-    return False
+            vectors = [isinstance(item, dict) and item.get("embedding") for item in data]
+        case {"embeddings": list(vectors)}:
+            pass
+        case _:
+            return False
+    return len(vectors) != count or not all(vectors)
 
 
 def _json(value: object) -> str:

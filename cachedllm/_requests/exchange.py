@@ -4,7 +4,8 @@ The reply reaches its reader as it arrives, while an `Exchange` listens. What it
 things: whether the reply is stored, and whether the call around it may be stored whole.
 
 A reader may stop at the provider's last event and never close the reply. So a reply is stored as
-soon as that event arrives, and is stored again, or removed, if more follows.
+soon as that event arrives, and is stored again, or removed, if more follows. An event that only
+marks the end, such as `message_stop`, is not waited for, since LiteLLM never reads it.
 """
 
 import weakref
@@ -134,7 +135,7 @@ class Exchange:
 
     @property
     def wants_rest(self) -> bool:
-        return self.is_open and self._reader.finished and not self._reader.may_stop
+        return self.is_open and self._reader.finished and not self._reader.answered
 
     async def received(self, data: bytes) -> None:
         if not self.is_open:
@@ -145,7 +146,7 @@ class Exchange:
             return
         self._pieces.append(data)
         self._reader.feed(data)
-        if self._reader.may_stop and self._early_saves < _MOST_EARLY_SAVES:
+        if self._reader.answered and self._early_saves < _MOST_EARLY_SAVES:
             self._early_saves += 1
             await self._store(self._reader.info(at_eof=False))
 

@@ -229,3 +229,18 @@ def test_a_reply_that_cannot_be_taken_apart_is_cached_whole(make_reply, texts):
     batches.clear()
     assert (embed([*texts]), batches) == (first, [])
     assert first == plain([*texts])
+
+
+@pytest.mark.parametrize("vectors", [[[1.0]], [[1.0], None]])
+def test_another_format_is_not_kept_either_if_it_lacks_a_vector(vectors):
+    plain, batches = answering_with(lambda texts: {"embeddings": vectors})
+    embed = cached_llm_call(plain)
+    assert embed(["a", "b"]) == embed(["a", "b"]) == {"embeddings": vectors}
+    assert len(batches) == 2
+
+
+def test_a_stored_vector_brings_no_other_text_with_it():
+    plain, _ = answering_with(lambda texts: {"data": rows(texts), "request": {"input": texts}})
+    embed = cached_llm_call(plain)
+    assert "x" in embed(["x", "b"])["request"]["input"]
+    assert '"x"' not in json.dumps(embed(["b"]))

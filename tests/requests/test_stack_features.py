@@ -323,20 +323,28 @@ def test_an_aiohttp_middleware_that_retries_sends_all_of_its_texts(provider):
     assert asyncio.run(by_request(embed)(["a", "b"])) == asyncio.run(embed(["a", "b"]))
 
 
-@pytest.mark.parametrize("stack_class", [each for each in STACKS if issubclass(each, Httpx)])
-def test_a_reader_that_left_at_the_stop_reason_leaves_the_last_event_for_the_next(stack, provider):
+def test_a_replayed_stream_is_closed_at_its_end(provider):
     @by_request
-    def read():
+    def ask():
+        response = requests.post(provider.url + PATH, chat("q", stream=True), stream=True)
+        return list(response.iter_lines()), response.raw.read(), response.raw.closed
+
+    assert ask() == ask()
+    assert provider.count == 1
+
+
+def test_a_stream_that_is_left_open_at_its_stop_reason_is_stored(provider):
+    """As LiteLLM leaves one of Anthropic's."""
+    unclosed = []
+
+    @by_request
+    def ask():
         body = chat("q", stream=True, max_tokens=9)
-        stack.stream(provider.url + "/v1/messages", body, on_line)
+        response = requests.post(provider.url + "/v1/messages", body, stream=True)
+        unclosed.append((response, lines := response.iter_lines(chunk_size=None)))
+        return next(line for line in lines if b'"end_turn"' in line)
 
-    def on_line(line):
-        lines.append(line)
-        return last in line
-
-    lines, last = [], b'"type": "message_delta"'
-    read()
-    assert b"message_stop" not in b"".join(lines)
-    last = b"no such line"
-    read()
-    assert (b"message_stop" in b"".join(lines), provider.count) == (True, 1)
+    assert ask() == ask()
+    assert provider.count == 1
+    for response, _ in unclosed:
+        response.close()

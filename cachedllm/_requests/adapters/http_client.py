@@ -43,7 +43,7 @@ def replayed(reply: HttpReply) -> HTTPResponse:
     head = "\r\n".join([status, *map(": ".join, headers_of(reply, is_chunked)), "", ""])
     wire = io.BytesIO(head.encode("latin-1", "replace") + body)
     socket = SimpleNamespace(makefile=lambda _mode: io.BufferedReader(wire))
-    response = HTTPResponse(socket)  # type: ignore[arg-type]
+    response = HTTPResponse(socket, method="POST")  # type: ignore[arg-type]
     response.begin()
     return response
 

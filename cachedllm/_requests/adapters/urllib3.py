@@ -73,11 +73,12 @@ class Urllib3Adapter(Adapter["HTTPResponse"]):
         return response
 
     def build(self, reply: HttpReply) -> HTTPResponse:
-        is_chunked = len(pieces_of(reply)) > 1
+        chunked = replayed(reply) if len(pieces_of(reply)) > 1 else None
         response: HTTPResponse = sys.modules["urllib3"].HTTPResponse(
-            replayed(reply) if is_chunked else io.BytesIO(reply.body),
-            headers_of(reply, is_chunked),
+            chunked or io.BytesIO(reply.body),
+            headers_of(reply, is_chunked=bool(chunked)),
             reply.status,
+            original_response=chunked,
             version=11,
             reason=reason_of(reply),
             preload_content=self._given.get("preload_content", True),
