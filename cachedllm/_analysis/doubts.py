@@ -41,11 +41,12 @@ _UNSEEN = {
     "it draws a random value": r"\A(numpy\.)?(_?random|secrets)\..+|sample|urandom|uuid[14678]",
     "it looks for a file": (
         r"l?exists|is_?(file|dir|link|symlink)|l?stat|get(size|[acm]time)|access|which"
-        r"|linecache\.\w+|nt\._path_(l?exists|is\w+)"
+        r"|linecache\.\w+|getsource\w*|nt\._path_(l?exists|is\w+)|resolve|realpath|readlink"
+        r"|dotenv\.[\w.]+"
     ),
     "it reads the state of the process": (
-        r"(os|posix|nt)\.get\w+|cwd|home|expanduser|gethostname|parse_(known_)?args"
-        r"|isEnabledFor|getEffectiveLevel"
+        r"(os|posix|nt)\.get\w+|cwd|abspath|absolute|home|expanduser|gethostname"
+        r"|parse_(known_)?args|isEnabledFor|getEffectiveLevel"
         r"|(getpass|gettext|locale|platform|pwd)\.\w+"
     ),
     "it looks at the code that calls it": (

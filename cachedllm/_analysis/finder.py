@@ -157,6 +157,8 @@ class _Finder:
                 yield Walk(at.to(places.constant(defaults), name, "default argument"))
         for name in objects.settings_variables(at.value):
             self.found.read(self.found.variable(at, name))
+        if objects.has_settings_files(at.value):
+            self.found.doubts.append(f"it looks for the files that {at.name} is filled from")
 
     def whole_module(self, at: Route) -> Visit:
         self.places.pin_size(at.value)

@@ -233,6 +233,12 @@ def default_factories(cls: type) -> list[object]:
     return [each for each in factories if is_code(each) and not users_function(each)]
 
 
+def has_settings_files(cls: Any) -> bool:
+    """Whether it is a pydantic-settings class that reads files, if they are there."""
+    config = cls.model_config if settings_variables(cls) else {}
+    return any(value for name, value in config.items() if name.endswith(("_file", "_dir")))
+
+
 def settings_variables(cls: Any) -> list[str]:
     """The environment variables that a pydantic-settings class reads when it is made."""
     if "pydantic_settings.BaseSettings" not in map(short_name, cls.__mro__):

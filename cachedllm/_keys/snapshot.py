@@ -113,6 +113,8 @@ class InputSnapshot:
         for encoder in self._encoders():
             for name, cls in encoder.opaque.items():
                 yield doubts.identity_doubt(name, cls)
+            if encoder.has_open_file:
+                yield "it uses an open file, whose position a hit would not move"
         for name in filter(self._encoder.functions.__contains__, self._fields):
             yield f"it is given a function, in {name}"
         for dependencies in self._dependencies():

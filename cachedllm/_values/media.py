@@ -73,6 +73,11 @@ def _image(image: Any) -> object:
     return [image.mode, image.size, pixels, image.getpalette(), *extras]
 
 
+def _attrs(table: Any) -> list[object]:
+    """Absent if there are none, as in format 1."""
+    return [table.attrs] if table.attrs else []
+
+
 def _tensor(tensor: Any) -> object:
     flat = tensor.detach().cpu().contiguous().flatten().view(sys.modules["torch"].uint8)
     return [str(tensor.dtype), list(tensor.shape), flat.numpy()]
@@ -114,11 +119,12 @@ def _template_files(folder: str) -> object:
 
 CONTENTS: dict[str, Content] = {
     "pandas.Index": lambda index: [list(index.names), _column(index)],
-    "pandas.Series": lambda series: [series.name, series.index, _column(series)],
+    "pandas.Series": lambda series: [series.name, series.index, _column(series), *_attrs(series)],
     "pandas.DataFrame": lambda frame: [
         frame.columns,
         frame.index,
         [_column(column) for _, column in frame.items()],
+        *_attrs(frame),
     ],
     "pandas.ExtensionArray": _column,
     "PIL.Image": _image,

@@ -45,6 +45,10 @@ class Notes:
         namesakes.append(thing)
         return len(namesakes) - 1
 
+    @property
+    def has_open_file(self) -> bool:
+        return bool(self._files)
+
     def open_file(self, file: IO[Any], read: Content) -> object:
         """Its first position and its content. A call that moves or closes it changes neither."""
         position, content = self._files.get(id(file), (None, None))

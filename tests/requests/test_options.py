@@ -1,5 +1,6 @@
 """The options and methods of a call hold for its requests too."""
 
+import io
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -228,3 +229,17 @@ def test_only_cache_if_keeps_a_whole_reply_with_a_null_finish_reason(cache_if, p
 
     assert greet() == greet()
     assert len(sent) == paid
+
+
+def test_each_call_takes_the_next_line_of_an_open_file(provider, openai_client):
+    @cached_llm_call
+    def answer_next(questions):
+        question = questions.readline()
+        return question, ask(openai_client, question)
+
+    def answer_all():
+        questions = io.StringIO("a\nb\n")
+        return [answer_next(questions), answer_next(questions)]
+
+    assert answer_all() == answer_all()
+    assert provider.count == 2
