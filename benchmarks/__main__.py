@@ -15,9 +15,9 @@ TABLES = {
     "crowd": "benchmarks.crowd:report",
     "requests": "benchmarks.requests:report",
     "embeddings": "benchmarks.embeddings:report",
+    "host": "benchmarks.host:report",  # before `configure`, which would reach its plain processes
     "main": "benchmarks.hits:report_main",
     "wide": "benchmarks.hits:report_wide",
-    "host": "benchmarks.host:report",
 }
 
 

@@ -19,6 +19,7 @@ from cachedllm import configure
 from tests.support.servers import redis_server
 
 ROUNDS = 7
+UNTIMED = 3  # rounds: one to fill the store, and two after which every read is a repeated one
 
 
 class UnableError(Exception):
@@ -103,7 +104,7 @@ def measure(workload, names, quick, drop_slow=False):
         times.pop("cashews", None)  # it hangs when several event loops share it
     with contextlib.ExitStack() as stack:
         functions = {}
-        for number in range(2 if quick else ROUNDS + 1):
+        for number in range(UNTIMED + (1 if quick else ROUNDS)):
             for name in list(times):
                 try:
                     if name not in functions:
@@ -116,7 +117,7 @@ def measure(workload, names, quick, drop_slow=False):
                     del times[name]
             if drop_slow and number > 0:
                 times = contenders(times)
-    return {name: statistics.median(rounds[1:]) for name, rounds in times.items()}
+    return {name: statistics.median(rounds[UNTIMED:]) for name, rounds in times.items()}
 
 
 def against_fastest(times):

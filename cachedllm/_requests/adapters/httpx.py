@@ -40,7 +40,7 @@ class HttpxAdapter(Adapter["Response"]):
         request: Request = self.args[0]
         self._httpx = sys.modules[type(request.url).__module__.partition(".")[0]]  # or httpx2
         rows = request.headers._list
-        headers = [(name.decode(), value.decode(errors=_ANY_BYTES)) for _, name, value in rows]
+        headers = [(name.decode(), value.decode("utf-8", _ANY_BYTES)) for _, name, value in rows]
         self._headers = headers
         return HttpRequest(request.method, str(request.url), headers, self._body_of(request))
 
@@ -100,6 +100,8 @@ class HttpxAdapter(Adapter["Response"]):
         names, values = zip(*headers_of(reply), strict=True)
         keys = list(map(str.encode, names))
         response.headers._list = list(zip(keys, keys, map(str.encode, values), strict=True))
+        if all(map(str.isascii, values)):
+            response.headers.encoding = "ascii"  # which it would otherwise work out, slowly
         response.elapsed = timedelta(seconds=max(reply.seconds, _SHORTEST))
         # The OpenAI and Anthropic SDKs split the events themselves, and faster from one piece.
         if _OF_THOSE_SDKS in self._headers or len(pieces := pieces_of(reply)) < 2:
