@@ -142,6 +142,35 @@ def test_httpx_reads_the_usage_for_a_reader_that_left_at_the_finish_reason(stack
     assert ask.cache_info().tokens_saved > 0
 
 
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_a_slow_usage_is_read_while_the_loop_finalizes_the_readers_iterators(library, caplog):
+    sent = []
+    choice = {"index": 0, "delta": {"content": "Hi"}, "finish_reason": "stop"}
+    events = {"choices": [choice]}, {"choices": [], "usage": {"prompt_tokens": 1}}
+
+    class SlowEvents(library.AsyncByteStream):
+        async def __aiter__(self):
+            for event in events:
+                await asyncio.sleep(0.01)
+                yield f"data: {json.dumps(event)}\n\n".encode()
+
+    def answer(request):
+        sent.append(request)
+        headers = {"content-type": "text/event-stream"}
+        return library.Response(200, headers=headers, stream=SlowEvents())
+
+    @by_request
+    async def ask():
+        body = chat("q", stream=True, stream_options={"include_usage": True})
+        client = library.AsyncClient(transport=library.MockTransport(answer))
+        async with client, client.stream("POST", f"http://localhost{PATH}", content=body) as reply:
+            async for line in reply.aiter_lines():
+                return line
+
+    assert asyncio.run(ask()) == asyncio.run(ask())
+    assert (len(sent), caplog.text) == (1, "")
+
+
 def test_urllib3_retries_as_it_would_have_and_its_last_reply_is_kept(origin):
     retries = urllib3.Retry(total=2, status_forcelist=[503], allowed_methods=None)
 

@@ -10,6 +10,7 @@ and a value. To go through its public methods would take a fifth of a hit.
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -193,6 +194,7 @@ class _TappedIterator(BaseObjectProxy[Any]):
     def __init__(self, iterator: object, tap: Tap) -> None:
         super().__init__(iterator)
         self._self_tap = tap
+        self._self_reading_tail = asyncio.Lock()
 
     def __iter__(self) -> Self:
         return self
@@ -233,10 +235,11 @@ class _TappedIterator(BaseObjectProxy[Any]):
                 next(self)
 
     async def aread_tail(self) -> None:
-        """As `read_tail`."""
+        """As `read_tail`. The loop may finalize the iterator while its response is closing."""
         with suppress(Exception):
-            while self._self_tap.wants_rest:
-                await anext(self)
+            async with self._self_reading_tail:
+                while self._self_tap.wants_rest:
+                    await anext(self)
 
     async def aclose(self) -> None:
         """httpx2 closes the iterator before the stream."""
