@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from wrapt import BaseObjectProxy
 
-from cachedllm._requests.adapters.base import headers_of, pieces_of, reason_of
+from cachedllm._requests.adapters.base import headers_of, reason_of
 from cachedllm._requests.adapters.tap import Decoder, Tap
 from cachedllm._requests.transport import HttpReply, Listener
 from cachedllm._support.drivers import finish
@@ -33,9 +33,8 @@ def tap_socket(response: HTTPResponse, listener: Listener, decoder: Decoder) -> 
     response.fp = _TappedFile(response.fp, framing(tap))  # type: ignore[assignment]
 
 
-def replayed(reply: HttpReply) -> HTTPResponse:
-    """A response that reads the reply as it would from a socket."""
-    pieces = pieces_of(reply)
+def replayed(reply: HttpReply, pieces: list[bytes]) -> HTTPResponse:
+    """A response that reads the reply, in these pieces, as it would from a socket."""
     is_chunked, body = len(pieces) > 1, reply.body
     if is_chunked:
         body = b"".join([b"%x\r\n%b\r\n" % (len(piece), piece) for piece in (*pieces, b"")])

@@ -9,7 +9,7 @@ import copy
 from http.client import HTTPResponse
 from typing import TYPE_CHECKING
 
-from cachedllm._requests.adapters.base import Adapter, peek_body
+from cachedllm._requests.adapters.base import Adapter, peek_body, pieces_of
 from cachedllm._requests.adapters.http_client import replayed, tap_socket
 from cachedllm._requests.adapters.tap import Decoder, Tap, zlib_decoder
 from cachedllm._requests.transport import Headers, HttpReply, HttpRequest, Listener
@@ -50,7 +50,7 @@ class UrllibAdapter(Adapter[HTTPResponse]):
         return response
 
     def build(self, reply: HttpReply) -> HTTPResponse:
-        response = replayed(reply)
+        response = replayed(reply, pieces_of(reply))
         response.url, response.msg = self.args[1].full_url, response.reason  # type: ignore[assignment]
         return response
 

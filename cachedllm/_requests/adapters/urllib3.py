@@ -73,7 +73,8 @@ class Urllib3Adapter(Adapter["HTTPResponse"]):
         return response
 
     def build(self, reply: HttpReply) -> HTTPResponse:
-        chunked = replayed(reply) if len(pieces_of(reply)) > 1 else None
+        pieces = pieces_of(reply)
+        chunked = replayed(reply, pieces) if len(pieces) > 1 else None
         response: HTTPResponse = sys.modules["urllib3"].HTTPResponse(
             chunked or io.BytesIO(reply.body),
             headers_of(reply, is_chunked=bool(chunked)),
